@@ -1,0 +1,80 @@
+"""Pretrained image backbones, by hub name or local folder."""
+
+import dataclasses
+import functools
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, UInt8
+
+from transzero_jax.backbones import hub, resnet, vit
+from transzero_jax.errors import InputError
+from transzero_jax.layers.basic import Features
+
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Backbone:
+    """A network with its weights and the pixel statistics that it was trained with."""
+
+    name: str
+    module: nn.Module
+    params: dict[str, Any]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    files: tuple[Path, ...]
+
+    def apply(self, params: dict[str, Any], images: UInt8[Array, "B S S 3"]) -> Features:
+        pixels = (images / 255 - jnp.array(self.mean)) / jnp.array(self.std)
+        return self.module.apply({"params": params}, pixels)
+
+    def shapes(self, image_size: int) -> Features:
+        """The shapes of one image's features, with a batch axis of 1."""
+        if image_size < getattr(self.module, "patch", 1):
+            raise InputError(f"data.image_size={image_size} is less than one patch of {self.name}. Raise it.")
+        images = jax.ShapeDtypeStruct((1, image_size, image_size, 3), jnp.uint8)
+        return jax.eval_shape(self.apply, self.params, images)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A digest of the files that the backbone was read from."""
+        digest = hashlib.sha256()
+        for path in self.files:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()
+
+
+def load_backbone(name: str) -> Backbone:
+    """Reads a ResNet (timm or transformers), a ViT or a DINOv2 (transformers)."""
+    config = hub.read_json(name, "config.json")
+    kind = config.get("model_type") or config.get("architecture", "")
+    is_resnet = re.fullmatch(r"resnet\d*", kind) and not (
+        config.get("downsample_in_first_stage") or config.get("downsample_in_bottleneck")
+    )
+    is_vit = kind in ("vit", "dinov2", "dinov2_with_registers") and not config.get("use_swiglu_ffn")
+    if not (is_resnet or is_vit) or config.get("hidden_act") not in (None, "relu" if is_resnet else "gelu"):
+        raise InputError(f"{name} is a kind of {kind!r} that is not supported. Use a plain ResNet, ViT or DINOv2.")
+
+    filenames = ["config.json", "model.safetensors"]
+    if is_vit:
+        filenames.append("preprocessor_config.json")
+        pixels = hub.read_json(name, filenames[-1])
+        mean, std = pixels["image_mean"], pixels["image_std"]
+    else:
+        pixels = config.get("pretrained_cfg", {})
+        mean, std = pixels.get("mean", _IMAGENET[0]), pixels.get("std", _IMAGENET[1])
+    files = tuple(hub.fetch(name, filename) for filename in filenames)
+    weights = hub.read_weights(files[1])
+    try:
+        module, params = vit.convert(weights, config) if is_vit else resnet.convert(weights)
+    except KeyError as error:
+        raise InputError(f"{files[1]} lacks {error}. Use the weights that belong to its config.json.") from error
+    name = str(Path(name).expanduser().absolute()) if Path(name).expanduser().is_dir() else name
+    return Backbone(name, module, jax.device_put(params), tuple(mean), tuple(std), files)

@@ -1,0 +1,100 @@
+"""ResNet v1.5 of any depth, with batch normalisation folded into the convolutions."""
+
+import itertools
+import re
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from transzero_jax.backbones.hub import Weights
+from transzero_jax.layers.basic import Features, affine
+
+
+class Conv(nn.Module):
+    width: int
+    size: int
+    stride: int = 1
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B H W I"]) -> Float[Array, "B h w O"]:
+        shape = (self.size, self.size, x.shape[-1], self.width)
+        kernel = self.param("kernel", nn.initializers.he_normal(), shape)
+        bias = self.param("bias", nn.initializers.zeros, (self.width,))
+        if self.size == 1:
+            return affine(x[:, :: self.stride, :: self.stride], kernel[0, 0], bias)
+        padding, layout = [(self.size // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(x, kernel, (self.stride,) * 2, padding, None, None, layout) + bias
+
+
+class Block(nn.Module):
+    width: int
+    stride: int
+    bottleneck: bool
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B H W I"]) -> Float[Array, "B h w O"]:
+        width, stride = self.width, self.stride
+        if self.bottleneck:
+            convs = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
+        else:
+            convs = [(width, 3, stride), (width, 3, 1)]
+        y = x
+        for i, conv in enumerate(convs):
+            y = Conv(*conv, name=f"conv{i}")(nn.relu(y) if i else y)
+        if stride > 1 or x.shape[-1] != y.shape[-1]:
+            x = Conv(y.shape[-1], 1, stride, name="shortcut")(x)
+        return nn.relu(x + y)
+
+
+class ResNet(nn.Module):
+    depths: tuple[int, ...]
+    bottleneck: bool
+    width: int = 64
+
+    @nn.compact
+    def __call__(self, pixels: Float[Array, "B S S 3"]) -> Features:
+        x = nn.relu(Conv(self.width, 7, 2, name="stem")(pixels))
+        x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        for stage, depth in enumerate(self.depths):
+            for i in range(depth):
+                stride = 2 if stage and not i else 1
+                x = Block(self.width << stage, stride, self.bottleneck, name=f"block{stage}_{i}")(x)
+        return Features(x, x.mean((1, 2)))
+
+
+def convert(weights: Weights) -> tuple[ResNet, dict[str, Any]]:
+    """The module and parameters for weights under the names of timm, torchvision or transformers."""
+    weights = {_timm_name(name): value for name, value in weights.items()}
+
+    def fold(conv: str, norm: str) -> Weights:
+        scale = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + 1e-5)
+        return {
+            "kernel": weights[f"{conv}.weight"].transpose(2, 3, 1, 0) * scale,
+            "bias": weights[f"{norm}.bias"] - weights[f"{norm}.running_mean"] * scale,
+        }
+
+    bottleneck = "layer1.0.conv3.weight" in weights
+    depths = tuple(
+        next(i for i in itertools.count() if f"layer{stage}.{i}.conv1.weight" not in weights)
+        for stage in range(1, 5)
+    )
+    params: dict[str, Any] = {"stem": fold("conv1", "bn1")}
+    for stage, depth in enumerate(depths):
+        for i in range(depth):
+            at = f"layer{stage + 1}.{i}"
+            block = {f"conv{j}": fold(f"{at}.conv{j + 1}", f"{at}.bn{j + 1}") for j in range(2 + bottleneck)}
+            if f"{at}.downsample.0.weight" in weights:
+                block["shortcut"] = fold(f"{at}.downsample.0", f"{at}.downsample.1")
+            params[f"block{stage}_{i}"] = block
+    return ResNet(depths, bottleneck, len(params["stem"]["bias"])), params
+
+
+def _timm_name(name: str) -> str:
+    name = name.removeprefix("resnet.").replace("embedder.embedder", "layer.0")
+    name = re.sub(r"encoder\.stages\.(\d)\.layers", lambda m: f"layer{int(m[1]) + 1}", name)
+    name = re.sub(r"layer\.(\d)\.convolution", lambda m: f"conv{int(m[1]) + 1}", name)
+    name = re.sub(r"layer\.(\d)\.normalization", lambda m: f"bn{int(m[1]) + 1}", name)
+    return name.replace("shortcut.convolution", "downsample.0").replace("shortcut.normalization", "downsample.1")

@@ -1,0 +1,90 @@
+"""Frozen features on disk, one half-precision file an image.
+
+A file is named by the digest of the photo's bytes, in a folder named by the weights and the
+preprocessing, and appears by an atomic rename. So nothing is stale or half-written, an interrupted
+extraction resumes, and runs can share the cache without a lock.
+"""
+
+import hashlib
+import itertools
+import math
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+from jaxtyping import Array, Int
+
+from transzero_jax.backbones import Backbone
+from transzero_jax.data.images import Photo, load_pixels, read_bytes
+from transzero_jax.data.streams import THREADS, pad, prefetch, progress
+from transzero_jax.errors import InputError
+from transzero_jax.files import atomic, cache_home
+from transzero_jax.layers.basic import Features
+
+FORMAT = 1  # covers the files' layout, and what `load_pixels` and the backbones compute
+
+
+class FeatureCache:
+    """The features of `photos`, by their index."""
+
+    def __init__(self, photos: Sequence[Photo], backbone: Backbone, image_size: int) -> None:
+        self.photos, self.backbone, self.image_size = photos, backbone, image_size
+        self.shapes = [part.shape[1:] for part in backbone.shapes(image_size)]
+        self.file_bytes = 2 * sum(map(math.prod, self.shapes))
+        self.folder = cache_home() / "features" / f"v{FORMAT}-{backbone.fingerprint[:16]}-{image_size}px"
+        self.digests: list[str] = []
+        with progress("checking photos", len(photos), "photo") as bar:
+            for digest in prefetch(lambda photo: hashlib.sha256(read_bytes(photo)).hexdigest(), photos, THREADS):
+                self.digests.append(digest[:32])
+                bar.update()
+
+    def path(self, index: int) -> Path:
+        digest = self.digests[index]
+        return self.folder / digest[:2] / f"{digest}.f16"
+
+    def missing(self) -> list[int]:
+        """One index for each distinct photo whose file is absent or of the wrong size."""
+        distinct = {digest: i for i, digest in enumerate(self.digests)}.values()
+        return [i for i in distinct if not ((p := self.path(i)).exists() and p.stat().st_size == self.file_bytes)]
+
+    def fill(self, extract: Callable[[np.ndarray], Features], batch_size: int) -> None:
+        """Writes the missing files. `extract` maps `batch_size` uint8 images to half-precision features."""
+        missing = self.missing()
+        if not missing:
+            return
+        self.folder.mkdir(parents=True, exist_ok=True)
+        needed, free = len(missing) * self.file_bytes, shutil.disk_usage(self.folder).free
+        if needed > free:
+            raise InputError(
+                f"{self.folder} needs {needed / 1e9:.1f} GB more for features, and its disk has {free / 1e9:.1f} GB "
+                "free. Free some space, set TRANSZERO_CACHE to a larger disk, or lower data.image_size."
+            )
+
+        def decode(indices: list[int]) -> np.ndarray:
+            return pad(np.stack([load_pixels(self.photos[i], self.image_size) for i in indices]), batch_size)
+
+        batches = [missing[i : i + batch_size] for i in range(0, len(missing), batch_size)]
+        results = map(extract, prefetch(decode, batches, THREADS))
+        one_behind = (result for result, _ in itertools.pairwise(itertools.chain(results, [None])))
+        with progress("extracting features", len(missing), "photo") as bar:
+            for indices, features in zip(batches, one_behind, strict=True):
+                self._write(indices, jax.device_get(features))
+                bar.update(len(indices))
+
+    def _write(self, indices: list[int], features: Sequence[Array]) -> None:
+        for index, *parts in zip(indices, *features, strict=False):
+            if not np.isfinite(parts[1]).all():
+                raise InputError(f"{self.backbone.name} gives non-finite features. Check its weights.")
+            with atomic(self.path(index)) as partial:
+                partial.write_bytes(b"".join(part.tobytes() for part in parts))
+
+    def __getitem__(self, indices: Int[np.ndarray, " B"]) -> Features:
+        """Plain reads, not a memory map, so the process holds a batch at a time."""
+        parts = [np.empty((len(indices), *shape), np.float16) for shape in self.shapes]
+        for row, index in enumerate(indices):
+            with self.path(index).open("rb") as file:
+                if sum(file.readinto(part[row].data) for part in parts) != self.file_bytes:
+                    raise InputError(f"{self.path(index)} was cut short. Run again, and it will be made anew.")
+        return Features(*parts)  # type: ignore[arg-type]

@@ -1,0 +1,23 @@
+"""The one exception that stands for a user's mistake."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message is one line that names the cause and the mend."""
+
+
+def suggest(wrong: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `choices`, or else lists them."""
+    options = sorted(choices)
+    if close := difflib.get_close_matches(wrong, options, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {some(options, 20)}."
+
+
+def some(names: Iterable[object], limit: int = 5) -> str:
+    """The first few names, and a count of the rest."""
+    listed = [str(name) for name in names]
+    rest = f" and {len(listed) - limit} more" if len(listed) > limit else ""
+    return ", ".join(listed[:limit]) + rest

@@ -1,0 +1,1 @@
+"""The one attention, normalisation and dropout that every model and backbone shares."""
