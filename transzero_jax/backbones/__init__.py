@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, UInt8
 
+from transzero_jax import runtime
 from transzero_jax.backbones import hub, resnet, vit
 from transzero_jax.errors import InputError
 from transzero_jax.layers.basic import Features
@@ -21,7 +23,7 @@ _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Backbone:
-    """A network with its weights and the pixel statistics that it was trained with."""
+    """A network, its weights and its pixel statistics. If `tuned`, the weights are no longer those of `files`."""
 
     name: str
     module: nn.Module
@@ -29,10 +31,20 @@ class Backbone:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     files: tuple[Path, ...]
+    tuned: bool = False
 
     def apply(self, params: dict[str, Any], images: UInt8[Array, "B S S 3"]) -> Features:
         pixels = (images / 255 - jnp.array(self.mean)) / jnp.array(self.std)
         return self.module.apply({"params": params}, pixels)
+
+    @functools.cached_property
+    def extract(self) -> Callable[[UInt8[Array, "B S S 3"]], Features]:
+        """Maps images to frozen features, in the half precision that they are cached in."""
+
+        def halved(params: dict[str, Any], images: Array) -> Features:
+            return jax.tree.map(lambda x: x.astype(jnp.float16), self.apply(params, images))
+
+        return functools.partial(runtime.jit(halved), runtime.replicate(self.params))
 
     def shapes(self, image_size: int) -> Features:
         """The shapes of one image's features, with a batch axis of 1."""
@@ -77,4 +89,4 @@ def load_backbone(name: str) -> Backbone:
     except KeyError as error:
         raise InputError(f"{files[1]} lacks {error}. Use the weights that belong to its config.json.") from error
     name = str(Path(name).expanduser().absolute()) if Path(name).expanduser().is_dir() else name
-    return Backbone(name, module, jax.device_put(params), tuple(mean), tuple(std), files)
+    return Backbone(name, module, runtime.replicate(params), tuple(mean), tuple(std), files)

@@ -1,6 +1,6 @@
 """A pretrained model's files, by hub name or from a local folder."""
 
-import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from transzero_jax import files
 from transzero_jax.errors import InputError
 
 Weights = dict[str, np.ndarray]
@@ -34,11 +35,7 @@ def fetch(name: str, filename: str) -> Path:
 
 
 def read_json(name: str, filename: str) -> dict[str, Any]:
-    path = fetch(name, filename)
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is not JSON ({error}). Download it again.") from error
+    return files.read_json(fetch(name, filename))
 
 
 def read_weights(path: Path) -> Weights:
@@ -48,6 +45,11 @@ def read_weights(path: Path) -> Weights:
     except (safetensors.SafetensorError, OSError) as error:
         raise InputError(f"{path} is not a whole safetensors file ({error}). Fetch it again.") from error
     return {k: v if v.dtype.kind in "iub" else v.astype(np.float32, copy=False) for k, v in tensors.items()}
+
+
+def write_weights(path: Path, tensors: Mapping[str, Any]) -> None:
+    with files.atomic(path) as partial:
+        partial.write_bytes(safetensors.numpy.save({k: np.asarray(v, order="C") for k, v in tensors.items()}))
 
 
 def linear(weights: Weights, name: str) -> Weights:

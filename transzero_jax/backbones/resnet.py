@@ -78,8 +78,7 @@ def convert(weights: Weights) -> tuple[ResNet, dict[str, Any]]:
 
     bottleneck = "layer1.0.conv3.weight" in weights
     depths = tuple(
-        next(i for i in itertools.count() if f"layer{stage}.{i}.conv1.weight" not in weights)
-        for stage in range(1, 5)
+        next(i for i in itertools.count() if f"layer{stage}.{i}.conv1.weight" not in weights) for stage in range(1, 5)
     )
     params: dict[str, Any] = {"stem": fold("conv1", "bn1")}
     for stage, depth in enumerate(depths):

@@ -14,9 +14,7 @@ class Block(nn.Module):
     norm_first: bool = True
 
     @nn.compact
-    def __call__(
-        self, x: Float[Array, "B N D"], bias: Float[Array, "B 1 N"] | float = 0.0
-    ) -> Float[Array, "B N D"]:
+    def __call__(self, x: Float[Array, "B N D"], bias: Float[Array, "B 1 1 N"] | float = 0.0) -> Float[Array, "B N D"]:
         def attend(y: Array) -> Array:
             return Attention(self.heads, name="attention")(y, y, bias)[0]
 

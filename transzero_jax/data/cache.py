@@ -6,19 +6,18 @@ extraction resumes, and runs can share the cache without a lock.
 """
 
 import hashlib
-import itertools
-import math
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 from jaxtyping import Array, Int
 
+from transzero_jax import runtime
 from transzero_jax.backbones import Backbone
 from transzero_jax.data.images import Photo, load_pixels, read_bytes
-from transzero_jax.data.streams import THREADS, pad, prefetch, progress
+from transzero_jax.data.streams import THREADS, chunks, each_photo, lagged, pad, prefetch, progress
 from transzero_jax.errors import InputError
 from transzero_jax.files import atomic, cache_home
 from transzero_jax.layers.basic import Features
@@ -26,19 +25,19 @@ from transzero_jax.layers.basic import Features
 FORMAT = 1  # covers the files' layout, and what `load_pixels` and the backbones compute
 
 
+def _digest(photo: Photo) -> str:
+    return hashlib.sha256(read_bytes(photo)).hexdigest()[:32]
+
+
 class FeatureCache:
     """The features of `photos`, by their index."""
 
     def __init__(self, photos: Sequence[Photo], backbone: Backbone, image_size: int) -> None:
         self.photos, self.backbone, self.image_size = photos, backbone, image_size
-        self.shapes = [part.shape[1:] for part in backbone.shapes(image_size)]
-        self.file_bytes = 2 * sum(map(math.prod, self.shapes))
+        self.shapes = backbone.shapes(image_size)
+        self.file_bytes = 2 * sum(part.size for part in self.shapes)
         self.folder = cache_home() / "features" / f"v{FORMAT}-{backbone.fingerprint[:16]}-{image_size}px"
-        self.digests: list[str] = []
-        with progress("checking photos", len(photos), "photo") as bar:
-            for digest in prefetch(lambda photo: hashlib.sha256(read_bytes(photo)).hexdigest(), photos, THREADS):
-                self.digests.append(digest[:32])
-                bar.update()
+        self.digests = each_photo("reading photos", _digest, photos)
 
     def path(self, index: int) -> Path:
         digest = self.digests[index]
@@ -49,9 +48,9 @@ class FeatureCache:
         distinct = {digest: i for i, digest in enumerate(self.digests)}.values()
         return [i for i in distinct if not ((p := self.path(i)).exists() and p.stat().st_size == self.file_bytes)]
 
-    def fill(self, extract: Callable[[np.ndarray], Features], batch_size: int) -> None:
-        """Writes the missing files. `extract` maps `batch_size` uint8 images to half-precision features."""
-        missing = self.missing()
+    def fill(self) -> None:
+        """Writes the missing files."""
+        missing, batch_size = self.missing(), (4 if runtime.on_cpu() else 64) * runtime.padded_size(1)
         if not missing:
             return
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -63,13 +62,13 @@ class FeatureCache:
             )
 
         def decode(indices: list[int]) -> np.ndarray:
-            return pad(np.stack([load_pixels(self.photos[i], self.image_size) for i in indices]), batch_size)
+            pixels = np.stack([load_pixels(self.photos[i], self.image_size) for i in indices])
+            return runtime.shard(pad(pixels, batch_size))
 
-        batches = [missing[i : i + batch_size] for i in range(0, len(missing), batch_size)]
-        results = map(extract, prefetch(decode, batches, THREADS))
-        one_behind = (result for result, _ in itertools.pairwise(itertools.chain(results, [None])))
+        batches = chunks(missing, batch_size)
+        results = lagged(map(self.backbone.extract, prefetch(decode, batches, THREADS)))
         with progress("extracting features", len(missing), "photo") as bar:
-            for indices, features in zip(batches, one_behind, strict=True):
+            for indices, features in zip(batches, results, strict=True):
                 self._write(indices, jax.device_get(features))
                 bar.update(len(indices))
 
@@ -82,7 +81,7 @@ class FeatureCache:
 
     def __getitem__(self, indices: Int[np.ndarray, " B"]) -> Features:
         """Plain reads, not a memory map, so the process holds a batch at a time."""
-        parts = [np.empty((len(indices), *shape), np.float16) for shape in self.shapes]
+        parts = [np.empty((len(indices), *part.shape[1:]), np.float16) for part in self.shapes]
         for row, index in enumerate(indices):
             with self.path(index).open("rb") as file:
                 if sum(file.readinto(part[row].data) for part in parts) != self.file_bytes:

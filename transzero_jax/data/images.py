@@ -29,6 +29,8 @@ AnyImage = Photo | str | os.PathLike[str] | Image.Image | np.ndarray
 def read_bytes(photo: Photo) -> bytes:
     try:
         return photo.read_bytes()
+    except IsADirectoryError as error:
+        raise InputError(f"{photo} is a folder, where a photo is needed. Check the path.") from error
     except OSError as error:
         raise InputError(f"{photo} cannot be read ({error.strerror}). Check the path.") from error
 

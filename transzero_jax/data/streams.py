@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -24,6 +24,30 @@ def prefetch(work: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Iter
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def lagged(results: Iterable[T]) -> Iterator[T]:
+    """Yields each result once the next is under way, so that waiting for it leaves no device idle."""
+    pending: list[T] = []
+    for result in results:
+        yield from pending
+        pending = [result]
+    yield from pending
+
+
+def each_photo(label: str, work: Callable[[T], R], photos: Sequence[T]) -> list[R]:
+    """`work` on every photo, in threads and with a progress bar."""
+    results: list[R] = []
+    with progress(label, len(photos), "photo") as bar:
+        for chunk in prefetch(lambda part: [work(photo) for photo in part], chunks(photos, 32), THREADS):
+            results += chunk
+            bar.update(len(chunk))
+    return results
+
+
+def chunks(items: Any, size: int) -> list[Any]:
+    """A sequence or an array in consecutive slices of `size`."""
+    return [items[i : i + size] for i in range(0, len(items), size)]
 
 
 def pad(array: np.ndarray, length: int) -> np.ndarray:

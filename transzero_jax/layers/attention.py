@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
 
-from transzero_jax.layers.basic import affine
+from transzero_jax.layers.basic import affine, spread
 from transzero_jax.layers.dropout import Dropout
 
 
@@ -27,7 +27,7 @@ class Attention(nn.Module):
         self,
         target: Float[Array, "*#B N D"],
         memory: Float[Array, "*#B M D"],
-        bias: Float[Array, "*#B #N M"] | float = 0.0,
+        bias: Float[Array, "*#B #heads #N M"] | float = 0.0,
         batch: tuple[int, ...] = (),
     ) -> tuple[Float[Array, "*B N D"], Float[Array, "*B N M"]]:
         """Returns the output, and the weights averaged over heads.
@@ -49,17 +49,11 @@ class Attention(nn.Module):
             query, key = affine(target, wq @ wk.T, bq @ wk.T), memory
         value = affine(memory, wv @ wo, bv @ wo) if folded else affine(memory, wv, bv)
 
-        drop = Dropout(self.dropout)
-        outputs, weights = [], []
-        for q, k, v in zip(*(jnp.split(x, self.heads, -1) for x in (query, key, value)), strict=True):
-            weights.append(jax.nn.softmax(_matmul(q, k.mT) + bias))
-            outputs.append(_matmul(drop(weights[-1], batch), v))
-        output = jnp.concatenate(outputs, -1)
-        return output + bo if folded else affine(output, wo, bo), sum(weights) / self.heads
-
-
-def _matmul(a: Float[Array, "*#B N K"], b: Float[Array, "*#B K M"]) -> Float[Array, "*B N M"]:
-    """`a @ b`, in the forms that need no transposed copy of the result."""
-    if b.ndim == 2:
-        return affine(a, b)
-    return jnp.broadcast_to(a, b.shape[:-2] + a.shape[-2:]) @ b
+        query, key, value = (x.reshape(*x.shape[:-1], self.heads, -1).swapaxes(-2, -3) for x in (query, key, value))
+        if query.ndim < key.ndim:  # spares a transposed copy of the logits
+            query = jnp.broadcast_to(query, key.shape[:-3] + query.shape)
+        weights = jax.nn.softmax(query @ key.mT + bias)
+        dropped = Dropout(self.dropout)(weights, batch + weights.shape[-3:] if batch else None)
+        output = (dropped @ value).swapaxes(-2, -3)
+        output = output.reshape(*output.shape[:-2], width)
+        return output + spread(bo, output) if folded else affine(output, wo, bo), weights.mean(-3)

@@ -33,10 +33,17 @@ class Linear(nn.Module):
 
 
 def affine(
-    x: Float[Array, "*B I"], kernel: Float[Array, "I O"], bias: Float[Array, " O"] | float = 0.0
+    x: Float[Array, "*B I"], kernel: Float[Array, "I O"], bias: Float[Array, " O"] | None = None
 ) -> Float[Array, "*B O"]:
     """`x @ kernel + bias` as one flat matrix product."""
-    return (x.reshape(-1, x.shape[-1]) @ kernel + bias).reshape(*x.shape[:-1], -1)
+    y = x.reshape(-1, x.shape[-1]) @ kernel
+    return (y if bias is None else y + spread(bias, y)).reshape(*x.shape[:-1], -1)
+
+
+def spread(row: Float[Array, " D"], like: Float[Array, "*B D"]) -> Float[Array, "*B D"]:
+    """Broadcasts by an outer product, whose gradient is several times faster on a CPU than a sum over rows."""
+    ones = jnp.ones((like.size // len(row), 1), row.dtype)
+    return jnp.matmul(ones, row[None], precision="highest").reshape(like.shape)
 
 
 class LayerNorm(nn.Module):
@@ -47,7 +54,7 @@ class LayerNorm(nn.Module):
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
         x = x - x.mean(-1, keepdims=True)
-        return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + self.epsilon) * scale + bias
+        return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + self.epsilon) * spread(scale, x) + spread(bias, x)
 
 
 def unit(x: Float[Array, "*B D"]) -> Float[Array, "*B D"]:

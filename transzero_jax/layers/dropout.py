@@ -26,13 +26,9 @@ class Dropout(nn.Module):
 
     rate: float
 
-    @property
-    def active(self) -> bool:
-        return self.rate > 0 and self.has_rng("dropout")
-
-    def __call__(self, x: Float[Array, "..."], batch: tuple[int, ...] = ()) -> Float[Array, "..."]:
-        """`batch` gives a mask to each image where all images share `x`."""
-        if not self.active:
+    def __call__(self, x: Float[Array, "..."], shape: tuple[int, ...] | None = None) -> Float[Array, "..."]:
+        """A `shape` with a batch axis gives each image its own mask, even where all share `x`."""
+        if not (self.rate and self.has_rng("dropout")):
             return x
-        keep = keep_mask(self.make_rng("dropout"), self.rate, batch + x.shape)
+        keep = keep_mask(self.make_rng("dropout"), self.rate, shape or x.shape)
         return jnp.where(keep, x * (1 / (1 - self.rate)), 0)

@@ -1,0 +1,119 @@
+"""TransZero++ against numbers recorded from the authors' PyTorch code, with dropout off."""
+
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file
+
+import transzero_jax as tz
+from transzero_jax.layers.basic import Features
+from transzero_jax.models import authors
+from transzero_jax.training.losses import Loss
+from transzero_jax.training.optimizer import SCHEDULES, adam
+from transzero_jax.training.step import Batch, Context, State, make_step
+
+GOLDEN = Path(__file__).parent / "golden"
+
+
+class Recording:
+    def __init__(self, name):
+        self.path = GOLDEN / f"transzero_pp_{name}.safetensors"
+        self.tensors = load_file(self.path)
+        settings = json.loads(safe_open(self.path, "np").metadata()["settings"])
+        self.arguments = {
+            "alpha": settings["alpha"],
+            "heads": settings["decoder_heads"],
+            "self_attention": settings["decoder_self_attention"],
+            "normalize_vectors": settings["normalize_attribute_vectors"],
+        }
+        self.classifier = tz.from_authors(self.path, **self.arguments)
+        self.loss = Loss(**{key.removeprefix("lambda_"): v for key, v in settings.items() if key.startswith("lambda")})
+        regions = self.tensors["input/features"].transpose(0, 2, 3, 1)
+        self.batch = Batch(Features(regions, regions.mean((1, 2))), self.tensors["input/labels"], np.ones(4, bool))
+
+    def group(self, prefix):
+        return {key.removeprefix(prefix): value for key, value in self.tensors.items() if key.startswith(prefix)}
+
+    def forward(self, params, constants, features, attributes, key=None):
+        return self.classifier.model.apply({"params": params}, features, attributes)
+
+    def objective(self, params):
+        outputs = self.forward(params, {}, self.batch.inputs, self.classifier.table.matrix)
+        terms = self.loss(outputs, self.batch.labels, self.batch.mask, self.classifier.seen)
+        return terms["total"], (terms, outputs)
+
+
+@pytest.fixture(scope="module", params=["cub", "sun", "deep"])
+def golden(request):
+    return Recording(request.param)
+
+
+def error(ours, theirs):
+    return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
+
+
+def test_outputs_losses_and_gradients(golden):
+    gradients, (terms, outputs) = jax.jit(jax.grad(golden.objective, has_aux=True))(
+        golden.classifier.variables["params"]
+    )
+    ours = {
+        "output/scores": golden.classifier.score_features(golden.batch.inputs.regions),
+        "output/avt_attributes": outputs.branches["avt"],
+        "output/vat_attributes": outputs.branches["vat"],
+        "output/avt_attention": outputs.attention.reshape(4, -1, 196),
+    } | {f"loss/{name}": value for name, value in terms.items()}
+    assert set(ours) == {key for key in golden.tensors if key.startswith(("output/", "loss/"))} - {"loss/adam_steps"}
+    errors = {key: error(value, golden.tensors[key]) for key, value in ours.items()}
+    assert max(errors.values()) < 1e-5, errors
+
+    recorded = authors.convert(golden.group("grad/"), golden.classifier.model)
+    pairs = list(zip(jax.tree.leaves(gradients), jax.tree.leaves(recorded), strict=True))
+    # A gradient that is zero but for rounding, such as that of a dead ReLU, is compared absolutely.
+    worst = max(np.linalg.norm(a - b) / max(np.linalg.norm(b), 1e-3) for a, b in pairs)
+    assert worst < 1e-3
+
+
+def test_ten_adam_steps(golden):
+    optimizer, model = adam(1e-4, 1e-2), golden.classifier
+    step = make_step(golden.forward, golden.loss, optimizer, SCHEDULES["constant"])
+    params = jax.tree.map(np.copy, model.variables["params"])
+    state, losses = State(np.int32(0), params, optimizer.init(params)), []
+    for _ in range(10):
+        state, terms = step(state, golden.batch, Context(jax.random.key(0), 10, {}, model.table.matrix, model.seen))
+        losses.append(terms["total"])
+    recorded = golden.tensors["loss/adam_steps"]
+    np.testing.assert_allclose(losses, recorded, rtol=1e-4)
+    assert error(np.diff(losses), np.diff(recorded)) < 1e-3
+
+
+def test_a_mapping_and_a_pth_file_give_the_same_model(tmp_path):
+    import torch
+
+    golden = Recording("sun")
+    state = {name: torch.tensor(value) for name, value in golden.group("state_dict/").items()}
+    torch.save(state, tmp_path / "model.pth")
+    for source in (state, tmp_path / "model.pth"):
+        scores = tz.from_authors(source, **golden.arguments).score_features(golden.batch.inputs.regions)
+        assert error(scores, golden.tensors["output/scores"]) < 1e-5
+
+
+def test_a_pth_file_runs_no_code(tmp_path):
+    import torch
+
+    class Creates:
+        def __reduce__(self):
+            return open, (str(tmp_path / "created"), "w")
+
+    torch.save({"V": Creates()}, tmp_path / "model.pth")
+    with pytest.raises(tz.InputError, match="model.pth is not a file of plain weights"):
+        tz.from_authors(tmp_path / "model.pth")
+    assert not (tmp_path / "created").exists()
+
+
+def test_other_weights_are_refused():
+    with pytest.raises(tz.InputError, match="has no 'W_1_s2v'"):
+        tz.from_authors({"fc.weight": np.zeros((2, 2))})

@@ -1,0 +1,57 @@
+"""A BERT sentence encoder, such as all-MiniLM-L6-v2, which turns names into vectors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from transzero_jax.backbones import hub
+from transzero_jax.backbones.transformer import Block
+from transzero_jax.errors import InputError
+from transzero_jax.layers.basic import LayerNorm
+
+_MAX_TOKENS = 64
+
+
+def encode(name: str, texts: Sequence[str]) -> Float[np.ndarray, "N D"]:
+    """The mean of each text's last hidden states."""
+    from tokenizers import Tokenizer
+
+    config = hub.read_json(name, "config.json")
+    if config.get("model_type") != "bert":
+        raise InputError(f"{name} is not a BERT encoder. Use one such as sentence-transformers/all-MiniLM-L6-v2.")
+    weights = hub.read_weights(hub.fetch(name, "model.safetensors"))
+    weights = {key.removeprefix("bert."): value for key, value in weights.items()}
+    tokenizer = Tokenizer.from_file(str(hub.fetch(name, "tokenizer.json")))
+    tokenizer.enable_padding(pad_id=config["pad_token_id"])
+    tokenizer.enable_truncation(_MAX_TOKENS)
+    encodings = tokenizer.encode_batch(list(texts))
+    ids, mask = np.array([e.ids for e in encodings]), np.array([e.attention_mask for e in encodings], bool)
+
+    words, positions, types = (weights[f"embeddings.{k}_embeddings.weight"] for k in ("word", "position", "token_type"))
+    epsilon = config["layer_norm_eps"]
+    block = Block(config["num_attention_heads"], config["intermediate_size"], epsilon, norm_first=False)
+
+    @jax.jit
+    def layer(params: dict[str, Any], x: Float[Array, "N T D"], mask: Bool[Array, "N T"]) -> Any:
+        return block.apply({"params": params}, x, jnp.where(mask, 0, -1e9)[:, None, None])
+
+    x = words[ids] + positions[: ids.shape[1]] + types[0]
+    x = jax.jit(LayerNorm(epsilon).apply)({"params": hub.norm(weights, "embeddings.LayerNorm")}, x)
+    for i in range(config["num_hidden_layers"]):
+        x = layer(_block(weights, f"encoder.layer.{i}"), x, mask)
+    return np.asarray(x).mean(1, where=mask[..., None])
+
+
+def _block(weights: hub.Weights, at: str) -> dict[str, Any]:
+    maps = ("self.query", "self.key", "self.value", "output.dense")
+    return {
+        "attention": hub.attention(*(hub.linear(weights, f"{at}.attention.{name}") for name in maps)),
+        "norm0": hub.norm(weights, f"{at}.attention.output.LayerNorm"),
+        "expand": hub.linear(weights, f"{at}.intermediate.dense"),
+        "contract": hub.linear(weights, f"{at}.output.dense"),
+        "norm1": hub.norm(weights, f"{at}.output.LayerNorm"),
+    }

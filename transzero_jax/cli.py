@@ -1,0 +1,175 @@
+"""The `transzero` command. JAX is imported only once the arguments are known to be sound."""
+
+import argparse
+import json
+import logging
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import transzero_jax as tz
+from transzero_jax.errors import InputError
+from transzero_jax.predictions import printable, write_csv
+
+Arguments = argparse.Namespace
+_OVERRIDES = "Any setting can be changed with --config.KEY=VALUE, as in --config.train.epochs=24."
+
+
+def train(args: Arguments) -> None:
+    """Train and score a config, or go on from where it stopped."""
+    _show_run(tz.train_and_evaluate(tz.load_config(args.config, args.overrides), args.workdir), args)
+
+
+def fit(args: Arguments) -> None:
+    """Train on your own photos and a table of attributes."""
+    _show_run(tz.fit(args.photos, args.attributes, args.workdir, args.overrides), args)
+
+
+def _show_run(results: Any, args: Arguments) -> None:
+    print(json.dumps(results) if args.json else results)
+
+
+def evaluate(args: Arguments) -> None:
+    """Score a run, an exported model or the authors' weights."""
+    config = tz.load_config(args.config, args.overrides) if args.config else None
+    if args.overrides and not config:
+        from transzero_jax.config.loading import override
+        from transzero_jax.training.run_folder import RunFolder
+
+        config = override(RunFolder(Path(args.run)).config(), args.overrides)
+    if Path(args.run).is_dir() and (fixed := [k for k in args.overrides if k not in ("data.root", "data.source")]):
+        raise InputError(f"{fixed[0]} is fixed in a trained model. Only data.root and data.source can be changed.")
+    _show_run(tz.evaluate(args.run, config, args.photos, args.classes), args)
+
+
+def predict(args: Arguments) -> list[str]:
+    """Label photos, with the model's classes or any new table of them."""
+    errors, started = [], False
+    for prediction in tz.load(args.run).stream(args.images, args.classes, args.top_k):
+        if prediction.error:
+            errors.append(prediction.error)
+        elif args.csv:
+            ranks = ["", *(f"_{rank}" for rank in range(2, len(prediction.top) + 1))]
+            header = ["image", *(name + rank for rank in ranks for name in ("label", "probability"))]
+            row = [prediction.image, *(cell for label, p in prediction.top for cell in (label, round(p, 6)))]
+            write_csv(sys.stdout, [row] if started else [header, row])
+            started = True
+        else:
+            print(prediction.to_json() if args.json else prediction)
+    return errors
+
+
+def explain(args: Arguments) -> None:
+    """Show where the model finds a photo's attributes, and which ones decided."""
+    output = Path(args.output or f"{Path(args.image).stem}-explained.png")
+    if output.exists() and Path(args.image).exists() and output.samefile(args.image):
+        raise InputError(f"{output} is the photo itself. Give another --output.")
+    explanation = tz.load(args.run).explain(args.image, args.classes, args.top_k)
+    explanation.save(output)
+    print(explanation, f"Attention maps: {output}", sep="\n")
+
+
+def report(args: Arguments) -> None:
+    """Write a run's report.html again."""
+    from transzero_jax.report import write_report
+
+    write_report(Path(args.run))
+
+
+def export(args: Arguments) -> list[str]:
+    """Write one portable folder with the whole model."""
+    errors = tz.export(args.run, args.folder, args.photos)
+    print(f"Exported to {args.folder}")
+    return errors
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="transzero", description=tz.__doc__)
+    parser.add_argument("--version", action="version", version=tz.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(action: Callable[[Arguments], Any]) -> argparse.ArgumentParser:
+        configurable = action in (train, fit, evaluate)
+        sub = commands.add_parser(
+            action.__name__, help=action.__doc__, description=action.__doc__, epilog=_OVERRIDES * configurable
+        )
+        sub.set_defaults(action=action, configurable=configurable)
+        if action in (train, fit):
+            sub.add_argument("--workdir", metavar="DIR", help="the run's folder (default: under runs/)")
+        else:
+            sub.add_argument("run", metavar="RUN", help="a run's folder, or an exported model")
+        if configurable:
+            sub.add_argument("--json", action="store_true", help="print the scores as JSON")
+        if action in (predict, explain, evaluate):
+            sub.add_argument("--classes", metavar="TABLE", help="classes to use in place of the model's own")
+        return sub
+
+    config_help = "a file or a shipped name, and any variants: configs/cub.py:best, or cub:best"
+    command(train).add_argument("--config", required=True, help=config_help)
+    sub = command(fit)
+    sub.add_argument("photos", metavar="PHOTOS", help="a folder with a folder for each class, or tfds:NAME")
+    sub.add_argument("--attributes", metavar="TABLE", required=True, help="CSV, TSV or xlsx with a row for each class")
+    sub = command(evaluate)
+    sub.add_argument("--config", help=f"the data set to score on (default: the run's): {config_help}")
+    sub.add_argument("--photos", help="score on these, with a folder for each class")
+    sub = command(predict)
+    sub.add_argument("images", metavar="IMAGE", nargs="+", help="files, folders or globs")
+    sub.add_argument("--top-k", type=int, default=5, metavar="K", help="classes to list (default: 5)")
+    forms = sub.add_mutually_exclusive_group()
+    forms.add_argument("--json", action="store_true", help="print one JSON object a line")
+    forms.add_argument("--csv", action="store_true", help="print CSV")
+    sub = command(explain)
+    sub.add_argument("image", metavar="IMAGE")
+    sub.add_argument("--top-k", type=int, default=10, metavar="K", help="attributes to show (default: 10)")
+    sub.add_argument("--output", metavar="FILE", help="the picture to write (default: <image>-explained.png)")
+    command(report)
+    sub = command(export)
+    sub.add_argument("folder", metavar="FOLDER", help="a new folder")
+    sub.add_argument(
+        "--photos", nargs="+", metavar="IMAGE", help="also write these photos' features and attribute scores"
+    )
+    return parser
+
+
+def _parse(argv: Sequence[str]) -> Arguments:
+    """The arguments, with each --config.KEY=VALUE or --config.KEY VALUE gathered in `overrides`."""
+    words, rest, overrides = iter(argv), [], {}
+    for word in words:
+        if word.startswith("--config."):
+            key, equals, value = word.removeprefix("--config.").partition("=")
+            overrides[key] = value if equals else next(words, "")
+        else:
+            rest.append(word)
+    args = _parser().parse_args(rest, argparse.Namespace(overrides=overrides))
+    if overrides and not args.configurable:
+        raise InputError(f"{args.action.__name__} takes no --config settings. Leave them out.")
+    return args
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    log = logging.getLogger(tz.__name__)
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
+    try:
+        args = _parse(sys.argv[1:] if argv is None else argv)
+        errors = args.action(args) or []
+    except BrokenPipeError:  # as in `transzero predict ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except InputError as error:
+        errors = [str(error)]
+    except OSError as error:
+        errors = [f"{error}. Check the path, its permissions and the free space."]
+    except KeyboardInterrupt:
+        print("Interrupted. A run goes on from its last checkpoint when you repeat the command.", file=sys.stderr)
+        return 130
+    for message in errors:
+        print(f"error: {printable(message)}", file=sys.stderr)
+    return 1 if errors else 0

@@ -1,0 +1,105 @@
+"""A zero-shot problem: photos, their classes, what describes the classes, and the splits."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from transzero_jax.data.images import Photo
+from transzero_jax.data.table import ClassTable
+from transzero_jax.errors import InputError, some
+
+Indices = Int[np.ndarray, " N"]
+NO_PHOTOS = np.zeros(0, int)
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """Photos to train on, photos to score, and the classes that compete, all as indices."""
+
+    train: Indices
+    test_seen: Indices
+    test_unseen: Indices
+    classes: Indices
+
+    @property
+    def test(self) -> Indices:
+        return np.concatenate([self.test_seen, self.test_unseen])
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """`validation` is the source's own division of the training photos, if it has one."""
+
+    name: str
+    photos: Sequence[Photo]
+    labels: Indices
+    table: ClassTable
+    split: Split
+    validation: tuple[Indices, Indices] | None = None
+
+    def seen(self, split: Split) -> Bool[np.ndarray, " C"]:
+        """Which of the split's classes it trains on."""
+        return np.isin(split.classes, self.labels[split.train])
+
+    def targets(self, split: Split, photos: Indices) -> Indices:
+        """The photos' classes, as positions among the split's."""
+        return np.searchsorted(split.classes, self.labels[photos])
+
+    def folds(self, count: int) -> list[Split]:
+        """Validation splits, made of training photos alone, each with other classes held out.
+
+        The first is the source's own, if it has one. They are the same for every seed.
+        """
+        photos = self.split.train
+        classes = np.unique(self.labels[photos])
+        if len(classes) < 4:
+            raise InputError(
+                f"{self.name} has photos of {len(classes)} classes, too few to hold some out for validation. "
+                "Give photos of at least 4."
+            )
+        rng = np.random.default_rng(0)
+        order, size = rng.permutation(classes), max(len(classes) // 4, 2)
+        if self.validation:
+            own = np.unique(self.labels[self.validation[1]])
+            order, size = np.concatenate([own, order[~np.isin(order, own)]]), len(own)
+        return [self._fold(classes, np.roll(order, -i * size)[:size], rng) for i in range(count)]
+
+    def _fold(self, classes: Indices, held_out: Indices, rng: np.random.Generator) -> Split:
+        groups = by_class(rng.permutation(self.split.train), self.labels)
+        seen = [group for label, group in groups.items() if label not in held_out]
+        cuts = [max(len(group) // 5, 1) if len(group) > 1 else 0 for group in seen]
+        if not any(cuts):
+            raise InputError(f"{self.name} has one photo a class, which leaves none for validation. Add photos.")
+        return Split(
+            train=np.sort(np.concatenate([group[cut:] for group, cut in zip(seen, cuts, strict=True)])),
+            test_seen=np.sort(np.concatenate([group[:cut] for group, cut in zip(seen, cuts, strict=True)])),
+            test_unseen=np.sort(np.concatenate([groups[label] for label in held_out])),
+            classes=classes,
+        )
+
+    def check(self, source: object) -> None:
+        """Refuses splits that leak. `source` is the file to blame."""
+        split, mend = self.split, "Restore the file, or correct the split."
+        counts = np.bincount(np.concatenate([split.train, split.test]))
+        if len(repeated := np.flatnonzero(counts > 1)):
+            raise InputError(f"{source}: the splits overlap, in {some((self.photos[i] for i in repeated), 1)}. {mend}")
+        pairs = {
+            "are both seen and unseen": np.intersect1d(self.labels[split.train], self.labels[split.test_unseen]),
+            "are tested as seen, but have no training photos": np.setdiff1d(
+                self.labels[split.test_seen], self.labels[split.train]
+            ),
+        }
+        if self.validation:
+            pairs["are in both training and validation"] = np.intersect1d(*(self.labels[p] for p in self.validation))
+        for fault, classes in pairs.items():
+            if len(classes):
+                raise InputError(f"{source}: classes {some(self.table.names[c] for c in classes)} {fault}. {mend}")
+
+
+def by_class(photos: Indices, labels: Indices) -> dict[int, Indices]:
+    """Each class's photos, in the order given."""
+    ordered = photos[np.argsort(labels[photos], kind="stable")]
+    classes, starts = np.unique(labels[ordered], return_index=True)
+    return dict(zip(classes.tolist(), np.split(ordered, starts[1:]), strict=True))

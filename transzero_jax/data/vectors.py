@@ -1,0 +1,81 @@
+"""Attribute names as vectors: from a text encoder, a GloVe or word2vec text file, or a `.npy`."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from transzero_jax.backbones import text
+from transzero_jax.errors import InputError, some
+
+# AWA2 runs these words together, or misspells them.
+_RESPELLED = {
+    "toughskin": "tough skin",
+    "longleg": "long leg",
+    "longneck": "long neck",
+    "chewteeth": "chew teeth",
+    "meatteeth": "meat teeth",
+    "buckteeth": "buck teeth",
+    "strainteeth": "strain teeth",
+    "newworld": "new world",
+    "oldworld": "old world",
+    "nestspot": "nest spot",
+    "quadrapedal": "quadrupedal",
+    "flys": "flies",
+}
+
+
+def clean_name(name: str) -> str:
+    """`has_bill_shape::curved_(up_or_down)` becomes "bill shape curved"."""
+    bare = re.sub(r"^has_|\(.*?\)" if "::" in name else r"^has_", "", name.lower())
+    return " ".join(_RESPELLED.get(word, word) for word in re.findall(r"[^\s_:/()]+", bare)) or name
+
+
+def name_vectors(source: str, names: Sequence[str]) -> Float[np.ndarray, "A V"]:
+    """One vector for each name. `source` is a file, or the hub name or folder of a text encoder."""
+    path, texts = Path(source).expanduser(), [clean_name(name) for name in names]
+    if not path.is_file():
+        if path.suffix.lower() in (".npy", ".txt", ".vec"):
+            raise InputError(f"{path} does not exist. Correct data.attribute_vectors.")
+        return text.encode(source, texts)
+    vectors = _read_npy(path) if path.suffix.lower() == ".npy" else _sum_words(path, texts)
+    if vectors.ndim != 2 or len(vectors) != len(names) or not np.isfinite(vectors).all():
+        raise InputError(
+            f"{path} has shape {vectors.shape}, but must hold a row of finite numbers for each of the "
+            f"{len(names)} attributes. Give the file that belongs to them."
+        )
+    return vectors
+
+
+def _read_npy(path: Path) -> np.ndarray:
+    try:
+        return np.load(path, allow_pickle=False).astype(np.float32)
+    except (ValueError, EOFError) as error:
+        raise InputError(f"{path} is not an array of numbers. Save it with numpy.save.") from error
+
+
+def _sum_words(path: Path, texts: list[str]) -> Float[np.ndarray, "A V"]:
+    """Sums each text's word vectors. Words that the file lacks are passed over."""
+    words = [re.findall(r"[^\W_]+", phrase) for phrase in texts]
+    wanted, found = {word for phrase in words for word in phrase}, dict[str, np.ndarray]()
+    mend = "Give a GloVe or word2vec text file, a .npy file or a text encoder."
+    with path.open(encoding="utf-8-sig", errors="replace") as lines:
+        for number, line in enumerate(lines, 1):
+            word, *rest = line.split(maxsplit=1) or [""]
+            key = word.lower()
+            if key not in wanted or not rest or (key in found and word != key):
+                continue
+            fields = rest[0].split()
+            if number == 1 and word.isdigit() and len(fields) == 1:  # word2vec's header
+                continue
+            try:
+                found[key] = np.array(fields, np.float32)
+            except ValueError:  # some GloVe entries are phrases, such as "at name@domain.com"
+                continue
+    if len({len(vector) for vector in found.values()}) > 1:
+        raise InputError(f"{path} has vectors of different lengths. {mend}")
+    if unknown := [text for text, phrase in zip(texts, words, strict=True) if not found.keys() & phrase]:
+        raise InputError(f"{path} has no word of these attribute names: {some(unknown)}. {mend}")
+    return np.stack([np.sum([found[word] for word in phrase if word in found], 0) for phrase in words])

@@ -1,0 +1,1 @@
+"""Scores of a classifier, and the calibration that validation classes choose."""

@@ -1,0 +1,34 @@
+"""Scores together with what they were measured on."""
+
+import html
+from typing import Any
+
+
+class Results(dict[str, Any]):
+    """The content of results.json, which prints as a few readable lines."""
+
+    METRICS = ("acc", "U", "S", "H", "AUSUC")
+
+    def describe(self) -> list[str]:
+        """What the scores mean: first their data, backbone and protocol, then any caveat."""
+        lines = [f"{self['data']}; {self['backbone']} at {self['image_size']} px; protocol {self['protocol']}."]
+        if self["scored_on"] == "validation":
+            held, folds = self["validation"]["held_out_classes"], self["validation"]["folds"]
+            lines.append(
+                f"Validation estimate, not a test score: expect about {self['acc']:.0f}% among {held} new classes "
+                f"(chance is {100 / held:.0f}%), and less among more. It is the mean of {folds} held-out "
+                "set(s) of your classes, which also chose the epoch count and the calibration."
+            )
+        if best := self.get("best_test_epoch"):
+            lines.append(
+                f"Best test epoch, as the papers report it (chosen on test labels, so optimistic): acc {best['acc']:.1f} "
+                f"at epoch {best['acc_epoch']}; U {best['U']:.1f}, S {best['S']:.1f}, H {best['H']:.1f} at epoch {best['epoch']}."
+            )
+        return lines
+
+    def __str__(self) -> str:
+        scores = "  ".join(f"{name} {self[name]:.1f}" for name in self.METRICS if self[name] is not None)
+        return "\n".join([scores, *self.describe()])
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space: pre-wrap">{html.escape(str(self))}</pre>'

@@ -1,0 +1,44 @@
+"""Training on a folder of photos and a table, with no config to write."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from transzero_jax import runtime
+from transzero_jax.config import base_config, with_variants
+from transzero_jax.config.loading import override
+from transzero_jax.data.folder import read_groups
+from transzero_jax.evaluation.results import Results
+from transzero_jax.training.protocol import train_and_evaluate
+
+
+def fit(
+    photos: str | os.PathLike[str],
+    attributes: str | os.PathLike[str],
+    workdir: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Results:
+    """Trains on `photos`, a folder for each class or "tfds:NAME", and the table `attributes`.
+
+    Returns a validation estimate. `overrides` sets config keys, as in {"backbone.name": ...}.
+    """
+    config = fit_config(sum(map(len, read_groups(str(photos)).values())), runtime.on_cpu())
+    config.name = Path(os.path.abspath(str(photos).removeprefix("tfds:"))).name
+    config.data.update(source="folder", root=str(photos), table=str(attributes))
+    return train_and_evaluate(override(config, overrides or {}), workdir)
+
+
+def fit_config(photos: int, on_cpu: bool) -> ConfigDict:
+    """The recipe `best`, at a size that suits the number of photos and the machine."""
+    config = with_variants(base_config(), "best")
+    if photos > (2_000 if on_cpu else 100_000):
+        config.backbone.name = "facebook/dinov2-small"
+    if photos > (20_000 if on_cpu else 300_000):
+        config.data.image_size = 112
+    config.train.folds = 4 if photos <= 1_000 else 2 if photos <= 5_000 else 1
+    config.train.epochs = max(min(config.train.epochs, 500_000 // photos), 2)
+    config.train.batch_size = min(max(photos // 10, 8), config.train.batch_size)
+    return config

@@ -1,0 +1,99 @@
+"""Models of the pooled vector that are solved, not trained: ESZSL, and class prototypes."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from transzero_jax.layers.basic import Features, unit
+from transzero_jax.models.outputs import Outputs
+
+
+class Moments(NamedTuple):
+    """Statistics of the training photos. Pooled vectors are L2-normalised first; S counts seen classes."""
+
+    region_mean: Float[np.ndarray, " F"]
+    region_std: Float[np.ndarray, " F"]
+    mean: Float[np.ndarray, " F"]
+    covariance: Float[np.ndarray, "F F"]
+    class_means: Float[np.ndarray, "S F"]
+    class_shares: Float[np.ndarray, " S"]
+
+    @property
+    def std(self) -> Float[np.ndarray, " F"]:
+        variance = self.covariance.diagonal()
+        return np.sqrt(variance + 1e-3 * variance.mean() + 1e-12)
+
+    def spectrum(self) -> tuple[Float[np.ndarray, " F"], Float[np.ndarray, "F F"]]:
+        """The variances of standardised vectors along their principal axes, and the map onto those."""
+        variances, axes = np.linalg.eigh(self.covariance / np.outer(self.std, self.std))
+        return variances.clip(0), axes / self.std[:, None]
+
+
+def constant(module: nn.Module, name: str, shape: tuple[int, ...], value: float = 0.0) -> Array:
+    """A variable that is computed from the training photos, and that no gradient changes."""
+    return module.variable("constants", name, jnp.full, shape, value, jnp.float32).value
+
+
+def centred(attributes: Float[Array, "C A"], centre: Float[Array, " A"]) -> Float[Array, "C A"]:
+    """How each class differs from the typical seen one, as a unit vector."""
+    return unit(compressed(attributes) - centre)
+
+
+def compressed(attributes: Float[Array, "C A"]) -> Float[Array, "C A"]:
+    """Signed square roots, which give rare attributes their say, in rows of unit length."""
+    return unit(jnp.sign(attributes) * jnp.sqrt(jnp.abs(attributes)))
+
+
+def _ridge_inverse(classes: Float[np.ndarray, "S A"], ridge: float) -> Float[np.ndarray, "A S"]:
+    """(Z^T Z + ridge I)^-1 Z^T."""
+    left, values, right = np.linalg.svd(classes.astype(float), full_matrices=False)
+    return right.T * (values / (values**2 + ridge)) @ left.T
+
+
+class Prototypes(nn.Module):
+    """The cosine between a photo's whitened vector and the mean one that a class's attributes predict."""
+
+    @nn.compact
+    def __call__(self, pooled: Float[Array, "B F"], classes: Float[Array, "C A"]) -> Float[Array, "B C"]:
+        width = pooled.shape[-1]
+        x = (unit(pooled) - constant(self, "mean", (width,))) @ constant(self, "whiten", (width, width))
+        return unit(x) @ unit(classes @ constant(self, "predict", (classes.shape[-1], width))).T
+
+    @staticmethod
+    def solve(moments: Moments, seen: Float[np.ndarray, "S A"], ridges: tuple[float, float]) -> dict[str, np.ndarray]:
+        variances, axes = moments.spectrum()
+        whiten = axes / np.sqrt(variances + ridges[0])
+        # Whitened about the mean of the classes, not of the photos, since that is where `seen` is centred.
+        mean = moments.class_means.mean(0)
+        predict = _ridge_inverse(seen, ridges[1]) @ (moments.class_means - mean) @ whiten
+        return {"mean": mean, "whiten": whiten, "predict": predict}
+
+
+class ESZSL(nn.Module):
+    """Romera-Paredes and Torr's bilinear model, on standardised vectors and unit class attributes."""
+
+    feature_ridge: float
+    class_ridge: float
+
+    @nn.compact
+    def __call__(self, features: Features, class_attributes: Float[Array, "C A"]) -> Outputs:
+        pooled, classes = features.pooled.astype(jnp.float32), unit(class_attributes)
+        width = pooled.shape[-1]
+        kernel = constant(self, "kernel", (width, classes.shape[-1]))
+        attributes = (unit(pooled) - constant(self, "mean", (width,))) @ kernel
+        return Outputs(attributes @ classes.T, attributes, classes, {}, {}, {"backbone": pooled})
+
+    @property
+    def needs_moments(self) -> bool:
+        return True
+
+    @nn.nowrap
+    def solve(self, moments: Moments, seen: Float[np.ndarray, "S A"]) -> dict[str, np.ndarray]:
+        """(X^T X / N + feature_ridge I)^-1 (X^T Y / N) Z (Z^T Z + class_ridge I)^-1, times S."""
+        variances, axes = moments.spectrum()
+        cross = (moments.class_means - moments.mean).T * moments.class_shares * len(seen)
+        inverse = _ridge_inverse(np.asarray(unit(jnp.asarray(seen))), self.class_ridge)
+        return {"mean": moments.mean, "kernel": axes / (variances + self.feature_ridge) @ (axes.T @ cross @ inverse.T)}

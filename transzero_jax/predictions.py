@@ -1,0 +1,64 @@
+"""What a classifier says of photos, and its forms as text, JSON, CSV and HTML."""
+
+import csv
+import dataclasses
+import html
+import json
+from collections.abc import Iterable, Sequence
+from typing import IO, Any, NamedTuple
+
+
+class Guess(NamedTuple):
+    label: str
+    probability: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Prediction:
+    """`top` is the likeliest classes, best first. An unreadable photo has none, and an `error`."""
+
+    image: str
+    top: tuple[Guess, ...] = ()
+    error: str | None = None
+
+    @property
+    def label(self) -> str | None:
+        return self.top[0].label if self.top else None
+
+    def to_json(self) -> str:
+        return json.dumps({"image": self.image, "label": self.label, "top": [guess._asdict() for guess in self.top]})
+
+    def __str__(self) -> str:
+        guesses = "  ".join(f"{label} {probability:.0%}" for label, probability in self.top)
+        return printable(f"{self.image}  {self.error or guesses}")
+
+
+class Predictions(list[Prediction]):
+    """One prediction for each photo, in the order given."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self))
+
+    def _repr_html_(self) -> str:
+        def row(p: Prediction) -> str:
+            cells = [p.image, *([p.error] if p.error else (f"{label} {chance:.0%}" for label, chance in p.top))]
+            return (
+                "<tr>" + "".join(f'<td style="text-align: left">{html.escape(cell)}</td>' for cell in cells) + "</tr>"
+            )
+
+        rest = f"<p>and {len(self) - 50} more</p>" if len(self) > 50 else ""
+        return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(map(row, self[:50]))}</table>{rest}'
+
+
+def printable(text: str) -> str:
+    """One line, with no codes that a terminal would act on."""
+    return "".join(char if char.isprintable() else " " for char in text)
+
+
+def write_csv(file: IO[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+    csv.writer(file, lineterminator="\n").writerows([inert(cell) for cell in row] for row in rows)

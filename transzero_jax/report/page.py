@@ -1,0 +1,143 @@
+"""Gathers what a run's report shows, and fills in the page."""
+
+import base64
+import collections
+import io
+import itertools
+import logging
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+from PIL import Image
+
+from transzero_jax.classifier import Classifier
+from transzero_jax.config.defaults import flatten
+from transzero_jax.data import loaders
+from transzero_jax.data.images import load_pixels
+from transzero_jax.data.sources import read_task
+from transzero_jax.data.task import Indices, Task, by_class
+from transzero_jax.errors import InputError
+from transzero_jax.evaluation.results import Results
+from transzero_jax.evaluation.stored import load_scores
+from transzero_jax.files import atomic, read_json
+from transzero_jax.models.outputs import STAGES
+from transzero_jax.report import figures
+from transzero_jax.storage import load
+from transzero_jax.training.run_folder import Record, RunFolder
+
+log = logging.getLogger(__name__)
+THUMBNAIL = 160
+
+
+def write_report(folder: Path, task: Task | None = None) -> None:
+    """Writes report.html, one file with its pictures inside. `task` is read again unless it is given."""
+    run = RunFolder(folder)
+    config, classifier = run.config(), load(folder)
+    results, task = Results(read_json(folder / "results.json")), task or read_task(config.data)
+    tested = results["scored_on"] == "test"
+    scored, photos, classes, calibration = load_scores(folder / f"{'scores' if tested else 'validation'}.safetensors")
+    unchanged = task.table.names == classifier.table.names and photos.max() < len(task.labels)
+    if not (unchanged and np.array_equal(task.labels[photos], classes[scored.labels])):
+        raise InputError(f"{task.name} has changed since {folder} was trained on it. Restore it, or train again.")
+    truth, guessed = classes[scored.labels], classes[scored.predictions(calibration)]
+    unseen = photos[~scored.seen[scored.labels]]
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    page = environment.get_template("report.html").render(
+        name=config.name,
+        results=results,
+        tested=tested,
+        histories=_histories(run.records()),
+        curve=_embed(figures.curve_figure(scored, calibration)),
+        classes=_by_class(task, truth, guessed, classes[scored.seen]),
+        confusions=_confusions(task, photos, truth, guessed),
+        **_inner_views(classifier, task, unseen),
+        settings=flatten(config.to_dict()),
+    )
+    with atomic(folder / "report.html") as partial:
+        partial.write_text(page, "utf-8", "replace")
+    log.info("The model and its report.html are in %s", folder)
+
+
+def _embed(picture: Figure | np.ndarray) -> str:
+    file, kind = io.BytesIO(), "svg+xml" if isinstance(picture, Figure) else "jpeg"
+    if isinstance(picture, Figure):
+        picture.savefig(file, format="svg")
+    else:
+        Image.fromarray(picture).save(file, "JPEG", quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _histories(records: list[Record]) -> dict[str, str]:
+    """Curves of the first validation fold and of the final training, by caption."""
+    fold, final = ([r for r in records if r["stage"] == stage and "epoch" in r] for stage in ("validation-1", "final"))
+    curves = {}
+    if final:
+        losses = [key for key in final[0] if key.startswith("loss/") and max(r[key] for r in final) > 0]
+        curves["Loss terms of the final training, unweighted"] = figures.history_figure(final, losses, "loss", log=True)
+    for caption, history in (("Scores on the first validation fold", fold), ("Test scores after each epoch", final)):
+        if history and "H" in history[0]:
+            curves[caption] = figures.history_figure(history, Results.METRICS, "%")
+    return {caption: _embed(figure) for caption, figure in curves.items()}
+
+
+def _by_class(task: Task, truth: Indices, guessed: Indices, seen: Indices) -> list[Record]:
+    rows = [
+        {"name": task.table.names[c], "seen": c in seen, "photos": len(at), "accuracy": 100 * np.mean(guessed[at] == c)}
+        for c, at in by_class(np.arange(len(truth)), truth).items()
+    ]
+    return sorted(rows, key=lambda row: (row["seen"], row["accuracy"]))
+
+
+def _confusions(task: Task, photos: Indices, truth: Indices, guessed: Indices) -> list[Record]:
+    wrong = truth != guessed
+    return [
+        {
+            "truth": task.table.names[a],
+            "guess": task.table.names[b],
+            "count": count,
+            "of": int((truth == a).sum()),
+            "photos": [_thumbnail(task, i) for i in photos[(truth == a) & (guessed == b)][:3]],
+            "example": [_thumbnail(task, i) for i in np.flatnonzero(task.labels == b)[:1]],
+        }
+        for (a, b), count in collections.Counter(zip(truth[wrong], guessed[wrong], strict=True)).most_common(6)
+    ]
+
+
+def _thumbnail(task: Task, index: int) -> str:
+    return _embed(load_pixels(task.photos[index], THUMBNAIL))
+
+
+def _inner_views(classifier: Classifier, task: Task, photos: Indices) -> dict[str, Any]:
+    """Attention maps and t-SNE, on a few photos of at most ten classes."""
+    groups = dict(itertools.islice(by_class(photos, task.labels).items(), 10))
+    samples = [group[:15] for group in groups.values()]
+    chosen, colours = np.concatenate(samples), np.repeat(range(len(samples)), list(map(len, samples)))
+    firsts = np.flatnonzero(np.diff(colours, prepend=-1))[:4]
+    load_features = loaders.feature_loader(
+        [task.photos[i] for i in chosen], classifier.loaded_backbone, classifier.image_size
+    )
+
+    def look(features: Any) -> Any:
+        outputs = classifier.apply(features, classifier.table.matrix)
+        return outputs.stages, outputs.attributes, outputs.attention
+
+    stages, attributes, attention = loaders.gather(look, load_features, np.arange(len(chosen)), "report")
+    maps = []
+    for row in () if attention is None else firsts:
+        index, scores, weights = chosen[row], attributes[row], attention[row]
+        pixels = load_pixels(task.photos[index], THUMBNAIL)
+        top = {task.table.attributes[i]: figures.overlay(pixels, weights[i]) for i in np.argsort(-scores)[:5]}
+        maps.append([(task.table.names[task.labels[index]], _embed(pixels)), *((k, _embed(v)) for k, v in top.items())])
+    order = sorted(stages, key=STAGES.index) if len(chosen) >= 4 else []
+    return {
+        "maps": maps,
+        "tsne": {stage: _embed(figures.tsne_figure(stages[stage], colours)) for stage in order},
+        "legend": {task.table.names[c]: to_hex(figures.class_colour(i)) for i, c in enumerate(groups)},
+    }

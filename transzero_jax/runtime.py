@@ -1,0 +1,66 @@
+"""The devices of this machine: compiling for them, and spreading batches over them."""
+
+import ctypes
+import functools
+import os
+import platform
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from transzero_jax.files import cache_home
+
+T = TypeVar("T")
+
+
+@functools.cache
+def prepare() -> None:
+    """Process-wide settings. They are made at first use, not on import, and yield to the user's own."""
+    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(cache_home() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
+        # XLA's CPU runtime allocates its scratch memory anew for each call. glibc would hand it back
+        # to the kernel each time, and a step would spend a fifth of its time on page faults.
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for setting, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(setting, value)
+
+
+def on_cpu() -> bool:
+    prepare()
+    return jax.default_backend() == "cpu"
+
+
+def jit(function: Callable[..., T], **options: Any) -> Callable[..., T]:
+    """`jax.jit`. On a CPU it leaves out YNNPACK, whose reductions keep XLA from fusing their inputs."""
+    compiler_options = {"xla_cpu_experimental_ynn_fusion_type": ""} if on_cpu() else None
+    return jax.jit(function, compiler_options=compiler_options, **options)
+
+
+def sharding(*axes: str) -> NamedSharding:
+    prepare()
+    return NamedSharding(Mesh(np.array(jax.local_devices()), ("batch",)), PartitionSpec(*axes))
+
+
+def shard(batch: T) -> T:
+    """Divides each array's first axis among the devices."""
+    return jax.device_put(batch, sharding("batch"))
+
+
+def replicate(tree: T) -> T:
+    return jax.device_put(tree, sharding())
+
+
+def padded_size(batch_size: int) -> int:
+    """The next size that divides among the devices."""
+    return batch_size + -batch_size % sharding().num_devices
+
+
+def free_device_bytes() -> int:
+    """Memory to spare on an accelerator; none on a CPU, where the page cache does that job."""
+    stats = jax.local_devices()[0].memory_stats() or {}
+    return 0 if on_cpu() else stats.get("bytes_limit", 0) - stats.get("bytes_in_use", 0)

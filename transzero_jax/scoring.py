@@ -1,0 +1,82 @@
+"""Scoring a stored model on a data set."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from transzero_jax.classifier import Classifier
+from transzero_jax.data import loaders
+from transzero_jax.data.folder import label_photos
+from transzero_jax.data.images import Photo
+from transzero_jax.data.sources import describe, read_task
+from transzero_jax.errors import InputError
+from transzero_jax.evaluation.metrics import Scored
+from transzero_jax.evaluation.results import Results
+from transzero_jax.storage import from_authors, load
+from transzero_jax.training.run_folder import RunFolder
+
+
+def evaluate(
+    model: Classifier | str | os.PathLike[str],
+    config: ConfigDict | None = None,
+    photos: str | os.PathLike[str] | None = None,
+    classes: Any = None,
+) -> Results:
+    """Scores a model on a folder of labelled `photos`, or else on the test photos of `config`.
+
+    `model` may be a run's folder, whose own config is the default, an exported model, or a file of
+    the authors' weights, which takes its settings and backbone from `config`.
+    """
+    path = None if isinstance(model, Classifier) else Path(model).expanduser()
+    if photos is not None:
+        classifier = model if isinstance(model, Classifier) else load(model)
+        table, seen = classifier.classes(classes)
+        found, labels = label_photos(
+            str(photos), table.names, classes if isinstance(classes, str) else "The class table"
+        )
+        return _score(classifier, str(photos), found, labels, table.matrix, seen)
+    if classes is not None:
+        raise InputError("A class table needs photos of its classes. Give them with --photos.")
+    if config is None:
+        if path is None or not (path / "run.json").is_file():
+            raise InputError(f"{model} is not a run's folder, so it names no data. Give --config or --photos.")
+        config = RunFolder(path).config()
+
+    task = read_task(config.data)
+    if not len(task.split.test):
+        raise InputError(f"{task.name} was all used for training. Give other photos with --photos.")
+    if path and path.is_file():
+        settings = {key: config.model[key] for key in ("alpha", "heads", "self_attention", "normalize_vectors")}
+        model = from_authors(path, **settings, backbone=config.backbone.name, image_size=config.data.image_size)
+    classifier = model if isinstance(model, Classifier) else load(model)
+    if classifier.table.names[0] == "class 1":  # the authors' weights hold no names
+        same_shape = classifier.table.values.shape == task.table.values.shape
+        if not (same_shape and np.array_equal(classifier.seen, task.seen(task.split))):
+            raise InputError(f"{path or 'The model'} has other classes than {task.name}. Give its data set's config.")
+        classifier = dataclasses.replace(classifier, table=task.table)
+    table, seen = classifier.classes(task.table)
+    test = task.split.test
+    return _score(
+        classifier, describe(config.data), [task.photos[i] for i in test], task.labels[test], table.matrix, seen
+    )
+
+
+def _score(
+    classifier: Classifier, data: str, photos: list[Photo], labels: np.ndarray, matrix: np.ndarray, seen: np.ndarray
+) -> Results:
+    backbone, size = classifier.loaded_backbone, classifier.image_size
+    load_features = loaders.feature_loader(photos, backbone, size)
+    scores = loaders.gather(
+        lambda x: classifier.apply(x, matrix).scores, load_features, np.arange(len(photos)), "scoring"
+    )
+    results: dict[str, Any] = dict(Scored(scores, labels, seen).metrics(classifier.calibration))
+    if seen[labels].all():
+        results |= dict.fromkeys(("acc", "U", "H", "AUSUC"))
+    if not seen[labels].any():
+        results |= dict.fromkeys(("S", "H", "AUSUC"))
+    about = {"data": data, "backbone": backbone.name, "image_size": size, "protocol": "as stored", "scored_on": "test"}
+    return Results(results | about)
