@@ -1,5 +1,6 @@
 """Functions from photo indices to a batch on the devices, and running a model over them."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -64,7 +65,7 @@ def map_batches(function: Callable[[Any], T], load: Loader, photos: Indices, lab
     results = lagged(map(function, prefetch(lambda batch: load(pad(batch, size)), batches)))
     with progress(label, len(photos), "photo") as bar:
         for batch, result in zip(batches, results, strict=True):
-            yield batch, jax.tree.map(lambda x, n=len(batch): np.asarray(x)[:n], result)
+            yield batch, jax.tree.map(operator.itemgetter(slice(len(batch))), jax.device_get(result))
             bar.update(len(batch))
 
 

@@ -101,7 +101,7 @@ class _Sheet:
         return [row[column] for row in self.body.values()]
 
     def _header_row(self, rows: dict[int, list[str]]) -> int:
-        """The row above the first full one with numbers. Titles and notes above it are passed over."""
+        """The first full row, if numbers follow it. Titles and notes above it are passed over."""
         sizes = {i: sum(map(bool, row)) for i, row in rows.items()}
         wide = [i for i, size in sizes.items() if 2 * size > max(sizes.values())]
         numeric = (n for n, i in enumerate(wide) if n and 2 * count_numbers([rows[i]]) >= sizes[i] - 1 > 0)
@@ -111,7 +111,7 @@ class _Sheet:
             raise InputError(
                 f"{self.label} holds no table. Give a header of attribute names, and a row for each class."
             )
-        top = wide[first - 1]
+        top = next((i for i in wide[:first] if sizes[i] >= max(sizes[wide[first]] - 1, 3)), wide[first - 1])
         numbers = [value for value in map(number, rows[top]) if value is not None]
         if 2 * len(numbers) >= sizes[top] > 2 and set(np.diff(numbers)) != {1}:
             raise InputError(f"{self.label} has values in row {top}, and no header. Add a row of attribute names.")

@@ -60,10 +60,11 @@ class Scored:
     def metrics(self, calibration: float) -> dict[str, float]:
         curve = self.curve
         at = np.searchsorted(curve.edges, calibration)
-        return {
-            "acc": float(curve.unseen[-1]),
-            "U": float(curve.unseen[at]),
-            "S": float(curve.seen[at]),
-            "H": float(curve.harmonic[at]),
-            "AUSUC": float(np.trapezoid(curve.seen, curve.unseen) / 100),
+        metrics = {
+            "acc": curve.unseen[-1],
+            "U": curve.unseen[at],
+            "S": curve.seen[at],
+            "H": curve.harmonic[at],
+            "AUSUC": np.trapezoid(curve.seen, curve.unseen) / 100,
         }
+        return {name: round(float(value), 8) for name, value in metrics.items()}  # so that equals compare equal

@@ -21,8 +21,8 @@ class Results(dict[str, Any]):
             )
         if best := self.get("best_test_epoch"):
             lines.append(
-                f"Best test epoch, as the papers report it (chosen on test labels, so optimistic): acc {best['acc']:.1f} "
-                f"at epoch {best['acc_epoch']}; U {best['U']:.1f}, S {best['S']:.1f}, H {best['H']:.1f} at epoch {best['epoch']}."
+                "Best test epoch, as the papers report it (chosen on test labels, so optimistic): "
+                "acc {acc:.1f} at epoch {acc_epoch}; U {U:.1f}, S {S:.1f}, H {H:.1f} at epoch {epoch}.".format(**best)
             )
         return lines
 

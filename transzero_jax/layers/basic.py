@@ -42,7 +42,7 @@ def affine(
 
 def spread(row: Float[Array, " D"], like: Float[Array, "*B D"]) -> Float[Array, "*B D"]:
     """Broadcasts by an outer product, whose gradient is several times faster on a CPU than a sum over rows."""
-    ones = jnp.ones((like.size // len(row), 1), row.dtype)
+    ones = jnp.ones((like.size // len(row), 1), like.dtype)
     return jnp.matmul(ones, row[None], precision="highest").reshape(like.shape)
 
 

@@ -1,0 +1,165 @@
+"""Tiny backbones and data sets, made on the spot, so that most tests need no download."""
+
+import json
+import os
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.io
+from PIL import Image
+from safetensors.numpy import save_file
+
+import transzero_jax as tz
+from transzero_jax.cli import main
+
+ROOT = Path(__file__).parents[1]
+SHARED = Path(os.environ.get("TRANSZERO_TEST_DATA", ROOT.parent / "shared/data"))
+COLOURS = ("red", "green", "blue")
+# Twelve classes, each a mixture of the three colours. The last three are unseen.
+MIXTURES = np.array(
+    [
+        *([1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 1], [1, 0.5, 0], [0, 1, 0.5], [0.5, 0, 1], [0.5, 1, 0], [0, 0.5, 1]),
+        *([1, 1, 0], [0, 1, 1], [1, 0, 1]),
+    ]
+)
+NAMES = [f"class {letter}" for letter in "abcdefghijkl"]
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("shared") and not SHARED.is_dir():
+            item.add_marker(pytest.mark.skip(reason="TRANSZERO_TEST_DATA is not there"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["TRANSZERO_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def only_loopback(request, monkeypatch):
+    """No test can reach a data set's real address, even by mistake."""
+    if not request.node.get_closest_marker("hub"):
+        resolve = socket.getaddrinfo
+
+        def loopback(host, *args, **kwargs):
+            assert host in ("127.0.0.1", "localhost"), f"a test tried to reach {host}"
+            return resolve(host, *args, **kwargs)
+
+        monkeypatch.setattr(socket, "getaddrinfo", loopback)
+
+
+def write_backbone(folder, seed=0):
+    """A ResNet of one block and 8 channels, under timm's names."""
+    rng, weights = np.random.default_rng(seed), {}
+    for conv, norm, shape in [
+        ("conv1", "bn1", (8, 3, 7, 7)),
+        ("layer1.0.conv1", "layer1.0.bn1", (8, 8, 3, 3)),
+        ("layer1.0.conv2", "layer1.0.bn2", (8, 8, 3, 3)),
+    ]:
+        weights[f"{conv}.weight"] = rng.normal(0, np.prod(shape[1:]) ** -0.5, shape)
+        weights |= {f"{norm}.{key}": np.ones(8) for key in ("weight", "bias", "running_var")}
+        weights[f"{norm}.running_mean"] = np.zeros(8)
+    folder.mkdir(exist_ok=True)
+    save_file({name: value.astype(np.float32) for name, value in weights.items()}, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps({"architecture": "resnet4"}))
+    return folder
+
+
+def write_photo(path, mixture, seed):
+    noise = np.random.default_rng(seed).normal(0, 12, (20, 24, 3))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray((40 + 170 * np.asarray(mixture) + noise).clip(0, 255).astype(np.uint8)).save(path)
+    return path
+
+
+def write_benchmark(root):
+    """Six photos a class, in CUB's layout."""
+    labels, numbers = np.divmod(np.arange(72), 6)
+    files = [f"{NAMES[label]}/{number}.png" for label, number in zip(labels, numbers, strict=True)]
+    for i, file in enumerate(files):
+        write_photo(root / "CUB/CUB_200_2011/images" / file, MIXTURES[labels[i]], i)
+    (root / "CUB/attributes.txt").write_text("".join(f"{i} {name}\n" for i, name in enumerate(COLOURS, 1)))
+    np.save(root / "vectors.npy", np.random.default_rng(0).normal(size=(3, 6)))
+    splits = root / "xlsa17/data/CUB"
+    splits.mkdir(parents=True)
+    paths = np.array([f"/elsewhere/CUB_200_2011/images/{file}" for file in files], object)
+    scipy.io.savemat(splits / "res101.mat", {"image_files": paths, "labels": (labels + 1).astype(np.uint8)})
+    seen = labels < 9
+    chosen = {"trainval_loc": seen & (numbers > 0), "test_seen_loc": seen & (numbers == 0), "test_unseen_loc": ~seen}
+    meta = {key: (np.flatnonzero(mask) + 1).astype(np.uint16) for key, mask in chosen.items()}
+    scipy.io.savemat(splits / "att_splits.mat", meta | {"att": MIXTURES.T, "allclasses_names": np.array(NAMES, object)})
+    return root
+
+
+def edit_mat(path, **changes):
+    """Replaces each named entry by a function of the file's content."""
+    content = {k: v for k, v in scipy.io.loadmat(path, squeeze_me=True).items() if not k.startswith("_")}
+    scipy.io.savemat(path, content | {key: change(content) for key, change in changes.items()})
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    return write_backbone(tmp_path_factory.mktemp("backbone"))
+
+
+@pytest.fixture(scope="session")
+def benchmark(tmp_path_factory):
+    return write_benchmark(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def settings(backbone, benchmark):
+    """Overrides that shrink any config to the tiny data."""
+    return {
+        "data.root": benchmark,
+        "data.attribute_vectors": benchmark / "vectors.npy",
+        "data.image_size": 16,
+        "backbone.name": backbone,
+        "model.width": 8,
+        "model.ffn_width": 8,
+        "train.epochs": 6,
+        "train.batch_size": 10,
+    }
+
+
+@pytest.fixture(scope="session")
+def run(settings, tmp_path_factory, own_cache):
+    """The folder of a finished run of `best`, under the protocol `validate`."""
+    folder = tmp_path_factory.mktemp("run")
+    tz.train_and_evaluate(tz.load_config("cub:best", settings), folder)
+    return folder
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr("transzero_jax.training.protocol.write_report", lambda *_: None)
+
+
+def flags(overrides):
+    return [f"--config.{key}={value}" for key, value in overrides.items()]
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `transzero`, and returns its exit code, output and errors."""
+
+    def call(*arguments):
+        capsys.readouterr()
+        return main([str(argument) for argument in arguments]), *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def refused(command):
+    """Runs `transzero`, checks that it fails in one line, and returns that line."""
+
+    def call(*arguments):
+        code, _, errors = command(*arguments)
+        assert code == 1 and len(errors.splitlines()) == 1 and errors.startswith("error: "), errors
+        return errors
+
+    return call

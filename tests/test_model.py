@@ -1,0 +1,139 @@
+import jax
+import numpy as np
+import pytest
+
+import transzero_jax as tz
+from transzero_jax.config.defaults import check
+from transzero_jax.layers.basic import Features, unit
+from transzero_jax.models import ESZSL, TransZero, build_model
+from transzero_jax.models.closed_form import Prototypes
+from transzero_jax.models.geometry import Geometry
+from transzero_jax.training import moments
+from transzero_jax.training.losses import Loss, self_calibration
+
+
+def shapes(*dimensions):
+    return jax.ShapeDtypeStruct(dimensions, np.float32)
+
+
+@pytest.mark.parametrize("variant", ["", ":best", ":eszsl"])
+@pytest.mark.parametrize(("name", "classes", "attributes"), [("cub", 200, 312), ("sun", 717, 102), ("awa2", 50, 85)])
+def test_shipped_configs_have_the_right_shapes_at_full_size(name, variant, classes, attributes):
+    config = tz.load_config(name + variant)
+    check(config)
+    model = build_model(config.model.to_dict())
+
+    def run(features, matrix):
+        outputs, _ = model.init_with_output(
+            {"params": jax.random.key(0), "dropout": jax.random.key(1)}, features, matrix
+        )
+        return outputs, Loss(**config.loss)(outputs, np.zeros(50, int), np.ones(50, bool), np.arange(classes) < 40)
+
+    outputs, terms = jax.eval_shape(
+        run, Features(shapes(50, 14, 9, 2048), shapes(50, 2048)), shapes(classes, attributes)
+    )
+    assert outputs.scores.shape == (50, classes) and terms["total"].shape == ()
+    assert variant == ":eszsl" or outputs.attention.shape == (50, attributes, 14, 9)
+
+
+def test_dropout_sites_are_the_authors(monkeypatch):
+    sites = []
+
+    def spy(key, rate, shape):
+        sites.append((rate, shape))
+        return np.ones(shape, bool)
+
+    monkeypatch.setattr("transzero_jax.layers.dropout.keep_mask", spy)
+    b, r, a, d, f = 2, 6, 5, 8, 7
+    keys = {"params": jax.random.key(0), "dropout": jax.random.key(1)}
+    jax.eval_shape(TransZero(width=d, ffn_width=f).init, keys, Features(shapes(b, 2, 3, 4), shapes(b, 4)), shapes(3, a))
+
+    def decoder(n, m):
+        return [(0.4, s) for s in [(b, 1, n, n), (b, n, d), (b, 1, n, m), (b, n, d), (b, n, f), (b, n, d)]]
+
+    encoder = [(0.1, (b, 1, r, r))] + [(0.4, s) for s in [(b, r, d), (b, r, d), (b, r, f), (b, r, d)]]
+    assert sites == encoder + decoder(a, r) + encoder + decoder(r, a)
+
+
+def test_initialisation_is_pytorchs():
+    import torch
+
+    features = Features(np.ones((1, 2, 2, 96), np.float32), np.ones((1, 96), np.float32))
+    model = TransZero(width=64, ffn_width=128, self_attention=False)
+    params = jax.jit(model.init)(jax.random.key(0), features, np.ones((2, 3)))["params"]
+    torch.manual_seed(0)
+    layer, ours = torch.nn.TransformerDecoderLayer(64, 1, 128), params["avt_decoder0"]
+    for mine, theirs in [
+        (ours["cross"]["wq"], layer.multihead_attn.in_proj_weight),
+        (ours["cross"]["wo"], layer.multihead_attn.out_proj.weight),
+        (ours["ffn"]["expand"]["bias"], layer.linear1.bias),
+        (ours["ffn"]["contract"]["kernel"], layer.linear2.weight),
+        (params["embed"]["kernel"], torch.nn.Linear(96, 64).weight),
+        (params["vat_encoder0"]["attention"]["wv"], torch.nn.init.xavier_uniform_(torch.empty(64, 64))),
+    ]:
+        assert np.abs(mine).max() == pytest.approx(theirs.abs().max().item(), rel=0.05)
+    assert params["avt_mapping"].std() == pytest.approx(1, rel=0.05)
+    assert not params["vat_mapping"].any() and not ours["cross"]["bq"].any()
+
+
+def test_geometry_of_an_oblong_grid_by_brute_force():
+    kernel = np.random.default_rng(0).normal(size=(64, 1)).astype(np.float32)
+    ours = Geometry().apply({"params": {"project": {"kernel": kernel, "bias": np.ones(1, np.float32)}}}, 3, 5)
+    expected = np.zeros((15, 15))
+    for i, j in np.ndindex(15, 15):
+        r = np.log(np.maximum([abs(i // 5 - j // 5) / 4, abs(i % 5 - j % 5) / 6], 1e-3))
+        angles = [x * 100 / 1000 ** (k / 8) for x in (*r, 0, 0) for k in range(8)]
+        expected[i, j] = max(np.concatenate([np.sin(angles), np.cos(angles)]) @ kernel[:, 0] + 1, 0)
+    assert expected.any()
+    np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+
+def test_self_calibration_is_finite_at_the_extremes():
+    logits, mask = np.array([[500.0, -500.0]]), np.ones(1, bool)
+    loss = jax.jit(jax.value_and_grad(self_calibration))
+    for seen, expected in (([True, False], 998), ([True, True], 0)):
+        value, gradient = loss(logits, mask, np.array(seen))
+        assert value == pytest.approx(expected, abs=1e-3) and np.isfinite(gradient).all()
+
+
+@pytest.fixture(scope="module")
+def sample():
+    """Features of unequal classes, their moments, and the standardised unit vectors."""
+    rng = np.random.default_rng(0)
+    labels = np.sort(rng.choice(5, 53, p=[0.1, 0.1, 0.2, 0.3, 0.3]))
+    pooled = (rng.normal(size=(5, 6))[labels] + rng.normal(size=(53, 6))).astype(np.float32)
+    features = Features(rng.normal(1, 2, (53, 2, 2, 6)).astype(np.float32), pooled)
+    measured = moments.measure(
+        jax.jit(moments.per_photo), lambda i: Features(*(x[i] for x in features)), np.arange(53), labels
+    )
+    x = np.asarray(unit(pooled))
+    return features, labels, measured, (x - x.mean(0)) / measured.std, np.asarray(unit(rng.random((5, 4))))
+
+
+def test_moments(sample):
+    features, _, measured, *_ = sample
+    np.testing.assert_allclose(measured.region_mean, features.regions.mean((0, 1, 2)), rtol=1e-4)
+    np.testing.assert_allclose(measured.region_std, features.regions.std((0, 1, 2)), rtol=1e-2)
+    np.testing.assert_allclose(measured.covariance, np.cov(unit(features.pooled).T, bias=True), atol=1e-6)
+
+
+def test_eszsl_is_the_textbook_solution(sample):
+    features, labels, measured, x, z = sample
+    model = ESZSL(feature_ridge=0.5, class_ridge=0.2)
+    left, right = np.linalg.inv(x.T @ x / 53 + 0.5 * np.eye(6)), np.linalg.inv(z.T @ z + 0.2 * np.eye(4))
+    expected = x @ left @ x.T @ np.eye(5)[labels] * 5 / 53 @ z @ right @ z.T
+    scores = model.apply({"constants": model.solve(measured, z)}, features, z).scores
+    np.testing.assert_allclose(scores, expected, atol=1e-4)
+
+
+def test_prototypes_are_a_ridge_regression_in_whitened_space(sample):
+    from scipy.linalg import sqrtm
+    from sklearn.linear_model import Ridge
+    from sklearn.metrics.pairwise import cosine_similarity
+
+    features, labels, measured, x, z = sample
+    white = x @ np.linalg.inv(sqrtm(x.T @ x / 53 + 2 * np.eye(6)))
+    means = np.stack([white[labels == c].mean(0) for c in range(5)])
+    predicted = Ridge(0.3, fit_intercept=False).fit(z, means - means.mean(0)).predict(z)
+    ours = Prototypes().apply({"constants": Prototypes.solve(measured, z, (2, 0.3))}, features.pooled, z)
+    np.testing.assert_allclose(ours, cosine_similarity(white - means.mean(0), predicted), atol=1e-4)

@@ -1,0 +1,172 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from conftest import ROOT, edit_mat, flags
+from safetensors.numpy import load_file
+
+import transzero_jax as tz
+from transzero_jax.training import loop
+from transzero_jax.training.learner import Learner
+from transzero_jax.training.run_folder import RunFolder
+
+pytestmark = pytest.mark.usefixtures("no_report")
+METRICS = ("acc", "U", "S", "H", "AUSUC")
+
+
+def train(spec, settings, folder, **more):
+    return tz.train_and_evaluate(
+        tz.load_config(spec, settings | {k.replace("__", "."): v for k, v in more.items()}), folder
+    )
+
+
+def losses(record):
+    return {key: value for key, value in record.items() if key.startswith("loss/")}
+
+
+def assert_same_model(a, b):
+    for name in ("model/weights.safetensors", "model/model.json", "metrics.jsonl"):
+        assert (a / name).read_bytes() == (b / name).read_bytes(), name
+
+
+def test_a_run_learns_and_leaves_its_files(run):
+    results, records = json.loads((run / "results.json").read_text()), RunFolder(run).records()
+    assert results["acc"] > 90 and results["protocol"] == "validate"
+    validation, final = ([r for r in records if r["stage"] == stage] for stage in ("validation-1", "final"))
+    chosen = validation[len(final) - 1]
+    assert chosen["AUSUC"] == max(r["AUSUC"] for r in validation) and chosen["calibration"] == results["calibration"]
+    assert validation[-1]["loss/total"] < validation[0]["loss/total"]
+    assert b"final/loss/avt_ace" in next((run / "tensorboard").iterdir()).read_bytes()
+    again = tz.evaluate(run)
+    assert [again[key] for key in METRICS] == pytest.approx([results[key] for key in METRICS])
+
+
+def test_test_labels_choose_nothing(run, settings, benchmark, tmp_path):
+    def shuffled(content):
+        labels = content["labels"].copy()
+        for photos in np.split(np.r_[0:54:6, 54:72], [9]):
+            labels[photos] = np.random.default_rng(0).permutation(labels[photos])
+        return labels
+
+    root = shutil.copytree(benchmark, tmp_path / "data")
+    edit_mat(root / "xlsa17/data/CUB/res101.mat", labels=shuffled)
+    assert train("cub:best", settings, tmp_path / "run", data__root=root)["acc"] < 70
+    assert_same_model(run, tmp_path / "run")
+
+
+def test_validation_stops_early(settings, tmp_path):
+    train("cub:best", settings, tmp_path, train__learning_rate=0, train__patience=2, train__folds=2)
+    stages = [record["stage"] for record in RunFolder(tmp_path).records()]
+    assert stages.count("validation-1") == stages.count("validation-2") == 3
+
+
+def stop_at(monkeypatch, step, stop):
+    """Calls `stop` while the run's batch number `step` is loaded."""
+    batch, calls = Learner.batch, iter(range(10**6))
+
+    def counted(*arguments):
+        if next(calls) == step:
+            stop()
+        return batch(*arguments)
+
+    monkeypatch.setattr(Learner, "batch", counted)
+
+
+@pytest.mark.parametrize("step", [7, 15])
+def test_sigterm_saves_and_the_same_command_goes_on(run, settings, tmp_path, monkeypatch, step):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
+        stop_at(patch, step, lambda: os.kill(os.getpid(), signal.SIGTERM))
+        train("cub:best", settings, tmp_path)
+    assert not (tmp_path / "results.json").exists() and any(tmp_path.glob("checkpoints/*/*/state"))
+    train("cub:best", settings, tmp_path)
+    assert_same_model(run, tmp_path)
+
+
+def test_a_damaged_checkpoint_is_passed_over(run, settings, tmp_path, caplog):
+    copy = shutil.copytree(run, tmp_path / "run")
+    (copy / "results.json").unlink()
+    for file in copy.glob("checkpoints/final/*/state/**/d/*"):
+        file.write_bytes(b"")
+    train("cub:best", settings, copy)
+    assert any(copy.glob("checkpoints/damaged-final-*"))
+    assert_same_model(run, copy)
+
+
+def test_a_folder_holds_one_run(run, settings, benchmark, tmp_path):
+    before = (run / "results.json").stat().st_mtime_ns
+    assert train("cub:best", settings, run) == json.loads((run / "results.json").read_text())
+    with pytest.raises(tz.InputError, match=r"holds a run with seed=0 \(now 1\)"):
+        train("cub:best", settings, run, seed=1)
+    root = shutil.copytree(benchmark, tmp_path / "data")
+    edit_mat(root / "xlsa17/data/CUB/att_splits.mat", att=lambda content: content["att"] + 0.1)
+    with pytest.raises(tz.InputError, match="on other photos, attributes"):
+        train("cub:best", settings, run, data__root=root)
+    with RunFolder(run).locked(), pytest.raises(tz.InputError, match="in use by another run"):
+        train("cub:best", settings, run)
+    assert (run / "results.json").stat().st_mtime_ns == before
+    (root / "config.json").write_text("mine")
+    with pytest.raises(tz.InputError, match="holds a config.json that is no run's"):
+        train("cub:best", settings, root)
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(settings, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
+    batch, calls = Learner.batch, iter(range(10**6))
+
+    def poisoned(*arguments):
+        good = batch(*arguments)
+        return (
+            good._replace(inputs=good.inputs._replace(regions=good.inputs.regions * np.nan))
+            if next(calls) > 1
+            else good
+        )
+
+    monkeypatch.setattr(Learner, "batch", poisoned)
+    with pytest.raises(tz.InputError, match="loss term avt_ace is not finite"):
+        train("cub:best", settings, tmp_path)
+    assert 1 <= max(int(path.name) for path in tmp_path.glob("checkpoints/validation-1/*")) <= 2
+
+
+def test_the_papers_model_on_one_device_and_on_four(settings, tmp_path):
+    """Ten photos do not divide by four, so this also checks padding, dropout and the batch-coupled loss."""
+    settings = settings | {"train.protocol": "paper", "train.epochs": 2, "train.learning_rate": 0.003}
+    results = train("cub", settings, tmp_path / "one")
+    one = RunFolder(tmp_path / "one").records()
+    assert results["best_test_epoch"]["H"] == max(record["H"] for record in one) and results["H"] == one[-1]["H"]
+    assert len(losses(one[0])) == 9
+
+    main = [sys.executable, "-m", "transzero_jax.main", "--config=configs/cub.py", f"--workdir={tmp_path / 'four'}"]
+    subprocess.run(
+        main + flags(settings),
+        cwd=ROOT,
+        check=True,
+        env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"},
+    )
+    four = RunFolder(tmp_path / "four").records()
+    for alone, spread in zip(one, four, strict=True):
+        assert losses(spread) == pytest.approx(losses(alone), rel=1e-3)
+
+    assert train("cub", settings, tmp_path / "four", train__epochs=3)["epochs"] == 3
+    *before, resumed = RunFolder(tmp_path / "four").records()
+    assert before == four and resumed["loss/total"] < four[-1]["loss/total"]
+
+
+def test_eszsl_chooses_its_ridges_on_validation(settings, tmp_path):
+    results = train("cub:eszsl", settings, tmp_path)
+    assert results["acc"] > 90
+    assert results["validation"]["AUSUC"] == max(record["AUSUC"] for record in RunFolder(tmp_path).records())
+    assert tz.load(tmp_path).model.class_ridge == results["validation"]["class_ridge"]
+    assert tz.evaluate(tmp_path)["H"] == pytest.approx(results["H"])
+
+
+def test_a_fine_tuned_backbone_is_trained_and_stored(settings, backbone, tmp_path):
+    tuning = {"backbone__finetune": True, "backbone__learning_rate": 1e-2, "model__prototype_weight": 0}
+    results = train("cub:best", settings, tmp_path, train__protocol="fixed", **tuning)
+    tuned = tz.load(tmp_path).backbone.params["stem"]["kernel"]
+    assert np.abs(tuned - load_file(backbone / "model.safetensors")["conv1.weight"].transpose(2, 3, 1, 0)).max() > 0.01
+    assert tz.evaluate(tmp_path)["AUSUC"] == pytest.approx(results["AUSUC"], abs=1)
