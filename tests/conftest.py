@@ -122,6 +122,7 @@ def settings(backbone, benchmark):
         "model.ffn_width": 8,
         "train.epochs": 6,
         "train.batch_size": 10,
+        "train.learning_rate": 0.02,
     }
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from transzero_jax import runtime
@@ -25,20 +26,26 @@ def fit(
 
     Returns a validation estimate. `overrides` sets config keys, as in {"backbone.name": ...}.
     """
-    config = fit_config(sum(map(len, read_groups(str(photos)).values())), runtime.on_cpu())
+    groups = read_groups(str(photos))
+    config = fit_config(sum(map(len, groups.values())), len(groups), runtime.on_cpu())
     config.name = Path(os.path.abspath(str(photos).removeprefix("tfds:"))).name
     config.data.update(source="folder", root=str(photos), table=str(attributes))
     return train_and_evaluate(override(config, overrides or {}), workdir)
 
 
-def fit_config(photos: int, on_cpu: bool) -> ConfigDict:
-    """The recipe `best`, at a size that suits the number of photos and the machine."""
+def fit_config(photos: int, classes: int, on_cpu: bool) -> ConfigDict:
+    """The recipe `best`, at a size that suits the data and the machine."""
     config = with_variants(base_config(), "best")
     if photos > (2_000 if on_cpu else 100_000):
         config.backbone.name = "facebook/dinov2-small"
     if photos > (20_000 if on_cpu else 300_000):
         config.data.image_size = 112
-    config.train.folds = 4 if photos <= 1_000 else 2 if photos <= 5_000 else 1
     config.train.epochs = max(min(config.train.epochs, 500_000 // photos), 2)
-    config.train.batch_size = min(max(photos // 10, 8), config.train.batch_size)
+    config.train.folds = 4 if photos <= 1_000 else 2 if photos <= 5_000 else 1
+    config.train.batch_size = min(max(photos // 25, 8), config.train.batch_size)
+    if photos <= 1_000:
+        config.train.update(epochs=16, learning_rate=2e-3)
+        config.model.feature_ridge = 8.0
+    # Attention needs many classes to learn what an attribute looks like; the prototypes need few.
+    config.model.prototype_weight = round(float(np.interp(classes, (40, 120), (0.85, config.model.prototype_weight))), 2)
     return config

@@ -8,7 +8,6 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from transzero_jax.layers.basic import Features, Linear, affine, unit
-from transzero_jax.layers.dropout import Dropout
 from transzero_jax.models.closed_form import Moments, Prototypes, centred, compressed, constant
 from transzero_jax.models.geometry import Geometry
 from transzero_jax.models.outputs import Outputs
@@ -35,7 +34,6 @@ class TransZero(nn.Module):
     vat_init: float = 0.0
     alpha: float = 0.9
     standardize: bool = False
-    input_dropout: float = 0.0
     cosine_scale: float = 0.0
     prototype_weight: float = 0.0
     feature_ridge: float = 2.0
@@ -93,8 +91,7 @@ class TransZero(nn.Module):
             x = (x - constant(self, "region_mean", (channels,))) / constant(self, "region_std", (channels,), 1.0)
         else:
             x = unit(x)
-        embed = Linear(count * self.width, name="embed")
-        return jnp.split(embed(Dropout(self.input_dropout)(x)), count, -1)
+        return jnp.split(Linear(count * self.width, name="embed")(x), count, -1)
 
     def _encode(self, name: str, x: Float[Array, "B R D"], rows: int, columns: int) -> Float[Array, "B R D"]:
         """Eq. 1-9."""
