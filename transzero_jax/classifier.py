@@ -58,7 +58,8 @@ class Classifier:
     @functools.cached_property
     def apply(self) -> Callable[[Features, Float[Array | np.ndarray, "C A"]], Outputs]:
         """The compiled model, from features and class attributes to all its outputs."""
-        return functools.partial(runtime.jit(self.model.apply), runtime.replicate(self.variables))  # type: ignore[return-value]
+        precision = getattr(self.backbone, "precision", "float32")
+        return functools.partial(runtime.jit(self.model.apply, precision), runtime.replicate(self.variables))  # type: ignore[return-value]
 
     def classes(self, source: Any = None) -> tuple[ClassTable, Bool[np.ndarray, " C"]]:
         """A table with the model's columns, and which of its classes the model was trained on, by name."""

@@ -47,5 +47,7 @@ def fit_config(photos: int, classes: int, on_cpu: bool) -> ConfigDict:
         config.train.update(epochs=16, learning_rate=2e-3)
         config.model.feature_ridge = 8.0
     # Attention needs many classes to learn what an attribute looks like; the prototypes need few.
-    config.model.prototype_weight = round(float(np.interp(classes, (40, 120), (0.85, config.model.prototype_weight))), 2)
+    config.model.prototype_weight = round(
+        float(np.interp(classes, (40, 120), (0.85, config.model.prototype_weight))), 2
+    )
     return config

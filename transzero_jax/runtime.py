@@ -5,6 +5,7 @@ import functools
 import os
 import platform
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from transzero_jax.files import cache_home
+from transzero_jax.layers.products import mixed
 
 T = TypeVar("T")
 
@@ -35,10 +37,31 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def jit(function: Callable[..., T], **options: Any) -> Callable[..., T]:
-    """`jax.jit`. On a CPU it leaves out YNNPACK, whose reductions keep XLA from fusing their inputs."""
-    compiler_options = {"xla_cpu_experimental_ynn_fusion_type": ""} if on_cpu() else None
-    return jax.jit(function, compiler_options=compiler_options, **options)
+@functools.cache
+def is_mixed(precision: str) -> bool:
+    """Whether a config's `precision` means bfloat16 products here: "auto" does where the hardware has them."""
+    if precision != "auto":
+        return precision == "bfloat16"
+    if on_cpu():
+        return platform.system() == "Linux" and "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    device = jax.local_devices()[0]
+    return device.platform == "tpu" or float(getattr(device, "compute_capability", 0)) >= 8
+
+
+def jit(function: Callable[..., T], precision: str = "float32", **options: Any) -> Callable[..., T]:
+    """`jax.jit` at a precision. Float32 is true float32 on every device."""
+
+    @functools.wraps(function)
+    def traced(*arguments: Any) -> T:
+        with jax.default_matmul_precision("float32"), mixed(is_mixed(precision)):
+            return function(*arguments)
+
+    # On a CPU, YNNPACK has the bfloat16 kernels, but its reductions keep XLA from fusing their inputs.
+    for_cpu = {
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" * is_mixed(precision),
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    }
+    return jax.jit(traced, compiler_options=for_cpu if on_cpu() else None, **options)
 
 
 def sharding(*axes: str) -> NamedSharding:

@@ -36,6 +36,7 @@ def save(classifier: Classifier, folder: Path) -> None:
         "model": model_settings(classifier.model),
         "backbone": {"name": backbone.name, "fingerprint": backbone.fingerprint},
         "image_size": classifier.image_size,
+        "precision": backbone.precision,
         "calibration": classifier.calibration,
         "temperature": classifier.temperature,
         "classes": table.names,
@@ -55,7 +56,9 @@ def load(path: PathLike) -> Classifier:
     tensors = unflatten_dict(read_weights(folder / "weights.safetensors"), sep="/")
     try:
         name = stored["backbone"]["name"]
-        backbone = load_backbone(str(folder / "backbone") if (folder / "backbone").is_dir() else name)
+        backbone = load_backbone(
+            str(folder / "backbone") if (folder / "backbone").is_dir() else name, stored["precision"]
+        )
         if backbone.fingerprint != stored["backbone"]["fingerprint"]:
             raise InputError(
                 f"{backbone.name} has changed since {given} was trained on it. Restore it, or train again."

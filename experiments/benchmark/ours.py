@@ -27,8 +27,8 @@ def contenders(work: Workload) -> dict[str, Callable[[], Any]]:
         return model.apply({"params": params}, inputs, attributes, rngs={} if key is None else {"dropout": key})
 
     optimizer = adam(config.train.learning_rate, config.train.weight_decay)
-    step = make_step(forward, Loss(**config.loss), optimizer, SCHEDULES[config.train.schedule])
-    score = runtime.jit(lambda *arguments: forward(*arguments).scores)
+    step = make_step(forward, Loss(**config.loss), optimizer, SCHEDULES[config.train.schedule], config.precision)
+    score = runtime.jit(lambda *arguments: forward(*arguments).scores, config.precision)
     state = State(jax.device_put(np.int32(0)), params, optimizer.init(params))
 
     def train() -> None:

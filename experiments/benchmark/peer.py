@@ -1,6 +1,6 @@
 """The authors' model, imported from the user's own checkout of shiming-chen/TransZero_pp."""
 
-import importlib.util
+import sys
 import types
 from collections.abc import Callable
 from pathlib import Path
@@ -16,12 +16,9 @@ MODES = {"shipped": (False, False), "bf16": (True, False), "compiled": (False, T
 
 def import_peer(folder: Path, device: str) -> Any:
     """Their module, shimmed so that it runs without a GPU and on a current PyTorch."""
-    spec = importlib.util.spec_from_file_location("model_tzpp", folder / "model_tzpp.py")
-    assert spec and spec.loader
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    if device == "cpu":
-        torch.Tensor.cuda = lambda self: self
+    path = folder / "model_tzpp.py"
+    module = sys.modules[path.stem] = types.ModuleType(path.stem)
+    exec(compile(path.read_text().replace(".cuda()", f".to({device!r})"), path, "exec"), module.__dict__)
     forward = module.TransformerDecoderLayer.forward
     module.TransformerDecoderLayer.forward = lambda self, target, memory, **_: forward(self, target, memory)
     return module

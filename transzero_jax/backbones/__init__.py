@@ -31,6 +31,7 @@ class Backbone:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     files: tuple[Path, ...]
+    precision: str
     tuned: bool = False
 
     def apply(self, params: dict[str, Any], images: UInt8[Array, "B S S 3"]) -> Features:
@@ -44,7 +45,7 @@ class Backbone:
         def halved(params: dict[str, Any], images: Array) -> Features:
             return jax.tree.map(lambda x: x.astype(jnp.float16), self.apply(params, images))
 
-        return functools.partial(runtime.jit(halved), runtime.replicate(self.params))
+        return functools.partial(runtime.jit(halved, self.precision), runtime.replicate(self.params))
 
     def shapes(self, image_size: int) -> Features:
         """The shapes of one image's features, with a batch axis of 1."""
@@ -63,7 +64,7 @@ class Backbone:
         return digest.hexdigest()
 
 
-def load_backbone(name: str) -> Backbone:
+def load_backbone(name: str, precision: str = "float32") -> Backbone:
     """Reads a ResNet (timm or transformers), a ViT or a DINOv2 (transformers)."""
     config = hub.read_json(name, "config.json")
     kind = config.get("model_type") or config.get("architecture", "")
@@ -89,4 +90,4 @@ def load_backbone(name: str) -> Backbone:
     except KeyError as error:
         raise InputError(f"{files[1]} lacks {error}. Use the weights that belong to its config.json.") from error
     name = str(Path(name).expanduser().absolute()) if Path(name).expanduser().is_dir() else name
-    return Backbone(name, module, runtime.replicate(params), tuple(mean), tuple(std), files)
+    return Backbone(name, module, runtime.replicate(params), tuple(mean), tuple(std), files, precision)

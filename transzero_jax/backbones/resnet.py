@@ -5,12 +5,12 @@ import re
 from typing import Any
 
 import flax.linen as nn
-import jax
 import numpy as np
 from jaxtyping import Array, Float
 
 from transzero_jax.backbones.hub import Weights
-from transzero_jax.layers.basic import Features, affine
+from transzero_jax.layers.basic import Features
+from transzero_jax.layers.products import convolve
 
 
 class Conv(nn.Module):
@@ -23,10 +23,7 @@ class Conv(nn.Module):
         shape = (self.size, self.size, x.shape[-1], self.width)
         kernel = self.param("kernel", nn.initializers.he_normal(), shape)
         bias = self.param("bias", nn.initializers.zeros, (self.width,))
-        if self.size == 1:
-            return affine(x[:, :: self.stride, :: self.stride], kernel[0, 0], bias)
-        padding, layout = [(self.size // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
-        return jax.lax.conv_general_dilated(x, kernel, (self.stride,) * 2, padding, None, None, layout) + bias
+        return convolve(x, kernel, self.stride) + bias
 
 
 class Block(nn.Module):

@@ -13,6 +13,7 @@ def base_config() -> ConfigDict:
         {
             "name": "run",
             "seed": 0,
+            "precision": "auto",
             "data": {
                 "source": "CUB",
                 "root": "data",
@@ -68,6 +69,7 @@ def base_config() -> ConfigDict:
 
 
 _CHOICES = {
+    "precision": ("auto", "float32", "bfloat16"),
     "data.source": ("CUB", "SUN", "AWA2", "demo", "folder"),
     "model.kind": ("transzero", "eszsl"),
     "train.protocol": ("validate", "fixed", "paper"),

@@ -36,7 +36,8 @@ class FeatureCache:
         self.photos, self.backbone, self.image_size = photos, backbone, image_size
         self.shapes = backbone.shapes(image_size)
         self.file_bytes = 2 * sum(part.size for part in self.shapes)
-        self.folder = cache_home() / "features" / f"v{FORMAT}-{backbone.fingerprint[:16]}-{image_size}px"
+        products = "bf16" if runtime.is_mixed(backbone.precision) else "f32"
+        self.folder = cache_home() / "features" / f"v{FORMAT}-{backbone.fingerprint[:16]}-{image_size}px-{products}"
         self.digests = each_photo("reading photos", _digest, photos)
 
     def path(self, index: int) -> Path:
@@ -50,7 +51,7 @@ class FeatureCache:
 
     def fill(self) -> None:
         """Writes the missing files."""
-        missing, batch_size = self.missing(), (4 if runtime.on_cpu() else 64) * runtime.padded_size(1)
+        missing, batch_size = self.missing(), (8 if runtime.on_cpu() else 64) * runtime.padded_size(1)
         if not missing:
             return
         self.folder.mkdir(parents=True, exist_ok=True)

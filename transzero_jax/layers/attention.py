@@ -2,12 +2,12 @@
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
 
 from transzero_jax.layers.basic import affine, spread
 from transzero_jax.layers.dropout import Dropout
+from transzero_jax.layers.products import product
 
 
 class Attention(nn.Module):
@@ -50,10 +50,10 @@ class Attention(nn.Module):
         value = affine(memory, wv @ wo, bv @ wo) if folded else affine(memory, wv, bv)
 
         query, key, value = (x.reshape(*x.shape[:-1], self.heads, -1).swapaxes(-2, -3) for x in (query, key, value))
-        if query.ndim < key.ndim:  # spares a transposed copy of the logits
-            query = jnp.broadcast_to(query, key.shape[:-3] + query.shape)
-        weights = jax.nn.softmax(query @ key.mT + bias)
+        if folded and memory.ndim == 2:  # one flat product serves all images
+            key, value = key[0], value[0]
+        weights = jax.nn.softmax(product(query, key.mT) + bias)
         dropped = Dropout(self.dropout)(weights, batch + weights.shape[-3:] if batch else None)
-        output = (dropped @ value).swapaxes(-2, -3)
+        output = product(dropped, value).swapaxes(-2, -3)
         output = output.reshape(*output.shape[:-2], width)
         return output + spread(bo, output) if folded else affine(output, wo, bo), weights.mean(-3)

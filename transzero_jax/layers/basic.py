@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
 
+from transzero_jax.layers.products import product
+
 
 class Features(NamedTuple):
     """What a backbone makes of a batch of images, and what every model reads."""
@@ -36,7 +38,7 @@ def affine(
     x: Float[Array, "*B I"], kernel: Float[Array, "I O"], bias: Float[Array, " O"] | None = None
 ) -> Float[Array, "*B O"]:
     """`x @ kernel + bias` as one flat matrix product."""
-    y = x.reshape(-1, x.shape[-1]) @ kernel
+    y = product(x.reshape(-1, x.shape[-1]), kernel)
     return (y if bias is None else y + spread(bias, y)).reshape(*x.shape[:-1], -1)
 
 

@@ -34,7 +34,7 @@ class Learner:
 
     def __init__(self, config: ConfigDict, task: Task) -> None:
         self.config, self.task, train = config, task, config.train
-        self.backbone = load_backbone(config.backbone.name)
+        self.backbone = load_backbone(config.backbone.name, config.precision)
         self.trains = config.model.kind != "eszsl"
         self.vectors = np.zeros((0, 0), np.float32)
         if self.trains:
@@ -44,8 +44,10 @@ class Learner:
 
         rates = {"model": train.learning_rate, "backbone": config.backbone.learning_rate}
         self.optimizer = make_optimizer(train.optimizer, rates, train.weight_decay)
-        self.step = make_step(self.forward, Loss(**config.loss), self.optimizer, SCHEDULES[train.schedule])
-        self._scores = runtime.jit(lambda *arguments: self.forward(*arguments).scores)
+        self.step = make_step(
+            self.forward, Loss(**config.loss), self.optimizer, SCHEDULES[train.schedule], config.precision
+        )
+        self._scores = runtime.jit(lambda *arguments: self.forward(*arguments).scores, config.precision)
         self._initial = runtime.jit(self._initial_state, out_shardings=runtime.sharding())
         self._summarise = runtime.jit(moments.per_photo)
 

@@ -41,7 +41,11 @@ class Batch(NamedTuple):
 
 
 def make_step(
-    forward: Forward, loss: Loss, optimizer: optax.GradientTransformation, schedule: Schedule
+    forward: Forward,
+    loss: Loss,
+    optimizer: optax.GradientTransformation,
+    schedule: Schedule,
+    precision: str = "float32",
 ) -> Callable[[State, Batch, Context], tuple[State, dict[str, Scalar]]]:
     """The jitted step. It donates the state, and is data-parallel wherever the batch is sharded."""
 
@@ -57,4 +61,4 @@ def make_step(
         params = optax.tree.add_scale(state.params, schedule(state.step / context.steps), updates)
         return State(state.step + 1, params, optimizer_state), terms
 
-    return runtime.jit(step, donate_argnums=0)
+    return runtime.jit(step, precision, donate_argnums=0)

@@ -1,0 +1,80 @@
+"""The large products, which under mixed precision take bfloat16 operands and sum in float32."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+# `with mixed(True):` turns mixed precision on for what is traced inside.
+mixed = jax.make_user_context(default_value=False)
+_LEAST_WIDTH = 32  # a narrower product gains less than its casts cost
+
+
+def product(a: Float[Array, "*B N K"], b: Float[Array, "*#B K M"]) -> Float[Array, "*B N M"]:
+    """`a @ b`. Products that do not come through here, such as the sums that cancel, stay in float32."""
+    if b.ndim == 2 and a.ndim > 2:
+        return product(a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], -1)
+    batch = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (jnp.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
+    return _mixed_product(a, b) if mixed.value and min(*a.shape[-2:], b.shape[-1]) >= _LEAST_WIDTH else a @ b
+
+
+@jax.custom_vjp
+def _mixed_product(a: Array, b: Array) -> Array:
+    return _forward(a, b)[0]
+
+
+def _forward(a: Array, b: Array) -> tuple[Array, tuple[Array, Array]]:
+    a, b = a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)
+    return _summed(a, b), (a, b)
+
+
+def _backward(operands: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    (a, b), gradient = operands, gradient.astype(jnp.bfloat16)
+    if a.shape[-1] <= gradient.shape[-1]:  # transposes the narrower of the two
+        return _summed(gradient, b.mT), _summed(a.mT, gradient)
+    return _summed(gradient, b.mT), _summed(gradient.mT, a).mT
+
+
+_mixed_product.defvjp(_forward, _backward)
+
+
+def _summed(a: Array, b: Array) -> Array:
+    return _row_major(jnp.matmul(_row_major(a), _row_major(b), precision="default", preferred_element_type="float32"))
+
+
+def _row_major(x: Array) -> Array:
+    """Keeps XLA from folding a transposition into a product, which a CPU's bfloat16 kernels cannot do."""
+    return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape) if jax.default_backend() == "cpu" else x
+
+
+def convolve(x: Float[Array, "B H W I"], kernel: Float[Array, "K K I O"], stride: int) -> Float[Array, "B h w O"]:
+    """A convolution with PyTorch's padding of half the kernel."""
+    if len(kernel) == 1:
+        return product(x[:, ::stride, ::stride], kernel[0, 0])
+    if not mixed.value or x.shape[-1] < _LEAST_WIDTH:
+        return _convolve(x, kernel, stride)
+    if jax.default_backend() == "cpu":
+        return _by_patches(x, kernel, stride)
+    return _convolve(x.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16), stride).astype(jnp.float32)
+
+
+def _convolve(x: Array, kernel: Array, stride: int) -> Array:
+    padding, layout = [(len(kernel) // 2,) * 2] * 2, ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, dimension_numbers=layout)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _by_patches(x: Array, kernel: Array, stride: int) -> Array:
+    """A CPU has bfloat16 products but no such convolution. Patches are cut as integers, which XLA does not widen."""
+    (rows, columns), size, margin = x.shape[1:3], range(len(kernel)), (len(kernel) // 2,) * 2
+    x = jax.lax.optimization_barrier(jnp.pad(x.astype(jnp.bfloat16), ((0, 0), margin, margin, (0, 0))).view(jnp.uint16))
+    patches = jnp.concatenate([x[:, i : i + rows : stride, j : j + columns : stride] for i in size for j in size], -1)
+    return product(patches.view(jnp.bfloat16), kernel.reshape(-1, kernel.shape[-1]))
+
+
+_by_patches.defvjp(
+    lambda x, kernel, stride: (_by_patches(x, kernel, stride), (x, kernel)),
+    lambda stride, operands, gradient: jax.vjp(functools.partial(_convolve, stride=stride), *operands)[1](gradient),
+)
