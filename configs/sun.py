@@ -14,5 +14,7 @@ def get_config(variants: str = "") -> ConfigDict:
     config.data.source = "SUN"
     config.model.update(width=128, ffn_width=2048, self_attention=False, dropout=0.3, vat_init=1.0, alpha=0.6)
     config.loss.update(sc=0.1, ar=0.01, vat=1.0, f_scl=0.01, p_scl=1e-3)
-    config.train.balanced = True
+    config.train.sampling = "balanced"
+    config.generator.update(learning_rate=1e-3, feedback_learning_rate=1e-4, gamma=1.0, delta=0.1, synthesis_delta=0.01)
+    config.generator.update(samples=400, classifier_learning_rate=5e-4)
     return with_variants(config, variants)

@@ -136,7 +136,22 @@ def run(settings, tmp_path_factory, own_cache):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    monkeypatch.setattr("transzero_jax.training.protocol.write_report", lambda *_: None)
+    monkeypatch.setattr("transzero_jax.report.write_report", lambda *_: None)
+
+
+def train(spec, settings, folder, **more):
+    return tz.train_and_evaluate(
+        tz.load_config(spec, settings | {k.replace("__", "."): v for k, v in more.items()}), folder
+    )
+
+
+def losses(record):
+    return {key: value for key, value in record.items() if key.startswith("loss/")}
+
+
+def assert_same_model(a, b):
+    for name in ("model/weights.safetensors", "model/model.json", "metrics.jsonl"):
+        assert (a / name).read_bytes() == (b / name).read_bytes(), name
 
 
 def flags(overrides):

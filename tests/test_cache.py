@@ -57,7 +57,7 @@ def test_an_interrupted_extraction_resumes(cache, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(cache, "_write", write_then_stop)
         cache.fill()
-    assert cache.missing() == list(range(4, 10))
+    assert cache.missing() == list(range(8, 10))
     assert_right(cache)
 
 

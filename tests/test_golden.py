@@ -1,5 +1,6 @@
-"""TransZero++ against numbers recorded from the authors' PyTorch code, with dropout off."""
+"""TransZero++ and TransZero against numbers recorded from the authors' PyTorch code, with dropout off."""
 
+import functools
 import json
 from pathlib import Path
 
@@ -12,20 +13,19 @@ from safetensors.numpy import load_file
 import transzero_jax as tz
 from transzero_jax.layers.basic import Features
 from transzero_jax.models import authors
-from transzero_jax.training.losses import Loss
-from transzero_jax.training.optimizer import SCHEDULES, adam
-from transzero_jax.training.step import Batch, Context, State, make_step
+from transzero_jax.training.losses import Batch, Loss
+from transzero_jax.training.step import Context, Numbers, State, descend
 
 GOLDEN = Path(__file__).parent / "golden"
 
 
 class Recording:
     def __init__(self, name):
-        self.path = GOLDEN / f"transzero_pp_{name}.safetensors"
+        self.path = GOLDEN / f"transzero{name}.safetensors"
         self.tensors = load_file(self.path)
         settings = json.loads(safe_open(self.path, "np").metadata()["settings"])
         self.arguments = {
-            "alpha": settings["alpha"],
+            "alpha": settings.get("alpha"),
             "heads": settings["decoder_heads"],
             "self_attention": settings["decoder_self_attention"],
             "normalize_vectors": settings["normalize_attribute_vectors"],
@@ -43,11 +43,11 @@ class Recording:
 
     def objective(self, params):
         outputs = self.forward(params, {}, self.batch.inputs, self.classifier.table.matrix)
-        terms = self.loss(outputs, self.batch.labels, self.batch.mask, self.classifier.seen)
+        terms = self.loss(outputs, self.batch, self.classifier.seen)
         return terms["total"], (terms, outputs)
 
 
-@pytest.fixture(scope="module", params=["cub", "sun", "deep"])
+@pytest.fixture(scope="module", params=["_pp_cub", "_pp_sun", "_pp_deep", ""])
 def golden(request):
     return Recording(request.param)
 
@@ -62,8 +62,7 @@ def test_outputs_losses_and_gradients(golden):
     )
     ours = {
         "output/scores": golden.classifier.score_features(golden.batch.inputs.regions),
-        "output/avt_attributes": outputs.branches["avt"],
-        "output/vat_attributes": outputs.branches["vat"],
+        **{f"output/{name}_attributes": value for name, value in outputs.branches.items()},
         "output/avt_attention": outputs.attention.reshape(4, -1, 196),
     } | {f"loss/{name}": value for name, value in terms.items()}
     assert set(ours) == {key for key in golden.tensors if key.startswith(("output/", "loss/"))} - {"loss/adam_steps"}
@@ -78,12 +77,12 @@ def test_outputs_losses_and_gradients(golden):
 
 
 def test_ten_adam_steps(golden):
-    optimizer, model = adam(1e-4, 1e-2), golden.classifier
-    step = make_step(golden.forward, golden.loss, optimizer, SCHEDULES["constant"])
-    params = jax.tree.map(np.copy, model.variables["params"])
-    state, losses = State(np.int32(0), params, optimizer.init(params)), []
+    numbers, model = Numbers(0, 1, golden.loss, {"model": (1e-4, 1e-2)}, 0.9, "adam", "constant"), golden.classifier
+    step = jax.jit(functools.partial(descend, lambda params, *rest: golden.forward(params["model"], *rest)))
+    params = {"model": model.variables["params"]}
+    state, losses = State(np.int32(0), params, numbers.optimizer.init(params)), []
     for _ in range(10):
-        state, terms = step(state, golden.batch, Context(jax.random.key(0), 10, {}, model.table.matrix, model.seen))
+        state, terms = step(state, golden.batch, Context(10, {}, model.table.matrix, model.seen), numbers)
         losses.append(terms["total"])
     recorded = golden.tensors["loss/adam_steps"]
     np.testing.assert_allclose(losses, recorded, rtol=1e-4)
@@ -93,7 +92,7 @@ def test_ten_adam_steps(golden):
 def test_a_mapping_and_a_pth_file_give_the_same_model(tmp_path):
     import torch
 
-    golden = Recording("sun")
+    golden = Recording("_pp_sun")
     state = {name: torch.tensor(value) for name, value in golden.group("state_dict/").items()}
     torch.save(state, tmp_path / "model.pth")
     for source in (state, tmp_path / "model.pth"):

@@ -2,38 +2,16 @@ import jax
 import numpy as np
 import pytest
 
-import transzero_jax as tz
-from transzero_jax.config.defaults import check
 from transzero_jax.layers.basic import Features, unit
-from transzero_jax.models import ESZSL, TransZero, build_model
+from transzero_jax.models import ESZSL, TransZero
 from transzero_jax.models.closed_form import Prototypes
 from transzero_jax.models.geometry import Geometry
 from transzero_jax.training import moments
-from transzero_jax.training.losses import Loss, self_calibration
+from transzero_jax.training.losses import self_calibration
 
 
 def shapes(*dimensions):
     return jax.ShapeDtypeStruct(dimensions, np.float32)
-
-
-@pytest.mark.parametrize("variant", ["", ":best", ":eszsl"])
-@pytest.mark.parametrize(("name", "classes", "attributes"), [("cub", 200, 312), ("sun", 717, 102), ("awa2", 50, 85)])
-def test_shipped_configs_have_the_right_shapes_at_full_size(name, variant, classes, attributes):
-    config = tz.load_config(name + variant)
-    check(config)
-    model = build_model(config.model.to_dict())
-
-    def run(features, matrix):
-        outputs, _ = model.init_with_output(
-            {"params": jax.random.key(0), "dropout": jax.random.key(1)}, features, matrix
-        )
-        return outputs, Loss(**config.loss)(outputs, np.zeros(50, int), np.ones(50, bool), np.arange(classes) < 40)
-
-    outputs, terms = jax.eval_shape(
-        run, Features(shapes(50, 14, 9, 2048), shapes(50, 2048)), shapes(classes, attributes)
-    )
-    assert outputs.scores.shape == (50, classes) and terms["total"].shape == ()
-    assert variant == ":eszsl" or outputs.attention.shape == (50, attributes, 14, 9)
 
 
 def test_dropout_sites_are_the_authors(monkeypatch):

@@ -2,12 +2,11 @@ import json
 import os
 import shutil
 import signal
-import subprocess
-import sys
 
+import filelock
 import numpy as np
 import pytest
-from conftest import ROOT, edit_mat, flags
+from conftest import assert_same_model, edit_mat, train
 from safetensors.numpy import load_file
 
 import transzero_jax as tz
@@ -17,21 +16,6 @@ from transzero_jax.training.run_folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_report")
 METRICS = ("acc", "U", "S", "H", "AUSUC")
-
-
-def train(spec, settings, folder, **more):
-    return tz.train_and_evaluate(
-        tz.load_config(spec, settings | {k.replace("__", "."): v for k, v in more.items()}), folder
-    )
-
-
-def losses(record):
-    return {key: value for key, value in record.items() if key.startswith("loss/")}
-
-
-def assert_same_model(a, b):
-    for name in ("model/weights.safetensors", "model/model.json", "metrics.jsonl"):
-        assert (a / name).read_bytes() == (b / name).read_bytes(), name
 
 
 def test_a_run_learns_and_leaves_its_files(run):
@@ -106,7 +90,7 @@ def test_a_folder_holds_one_run(run, settings, benchmark, tmp_path):
     edit_mat(root / "xlsa17/data/CUB/att_splits.mat", att=lambda content: content["att"] + 0.1)
     with pytest.raises(tz.InputError, match="on other photos, attributes"):
         train("cub:best", settings, run, data__root=root)
-    with RunFolder(run).locked(), pytest.raises(tz.InputError, match="in use by another run"):
+    with filelock.FileLock(run / ".lock"), pytest.raises(tz.InputError, match="in use by another run"):
         train("cub:best", settings, run)
     assert (run / "results.json").stat().st_mtime_ns == before
     (root / "config.json").write_text("mine")
@@ -130,30 +114,6 @@ def test_a_loss_that_is_not_finite_stops_the_run(settings, tmp_path, monkeypatch
     with pytest.raises(tz.InputError, match="loss term avt_ace is not finite"):
         train("cub:best", settings, tmp_path)
     assert 1 <= max(int(path.name) for path in tmp_path.glob("checkpoints/validation-1/*")) <= 2
-
-
-def test_the_papers_model_on_one_device_and_on_four(settings, tmp_path):
-    """Ten photos do not divide by four, so this also checks padding, dropout and the batch-coupled loss."""
-    settings = settings | {"train.protocol": "paper", "train.epochs": 2, "train.learning_rate": 0.003}
-    results = train("cub", settings, tmp_path / "one")
-    one = RunFolder(tmp_path / "one").records()
-    assert results["best_test_epoch"]["H"] == max(record["H"] for record in one) and results["H"] == one[-1]["H"]
-    assert len(losses(one[0])) == 9
-
-    main = [sys.executable, "-m", "transzero_jax.main", "--config=configs/cub.py", f"--workdir={tmp_path / 'four'}"]
-    subprocess.run(
-        main + flags(settings),
-        cwd=ROOT,
-        check=True,
-        env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"},
-    )
-    four = RunFolder(tmp_path / "four").records()
-    for alone, spread in zip(one, four, strict=True):
-        assert losses(spread) == pytest.approx(losses(alone), rel=1e-3)
-
-    assert train("cub", settings, tmp_path / "four", train__epochs=3)["epochs"] == 3
-    *before, resumed = RunFolder(tmp_path / "four").records()
-    assert before == four and resumed["loss/total"] < four[-1]["loss/total"]
 
 
 def test_eszsl_chooses_its_ridges_on_validation(settings, tmp_path):

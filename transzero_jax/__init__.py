@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from transzero_jax.fitting import fit
     from transzero_jax.scoring import evaluate
     from transzero_jax.storage import export, from_authors, load
+    from transzero_jax.sweeps import sweep
     from transzero_jax.training.protocol import train_and_evaluate
 
 __version__ = "0.1.0"
@@ -22,6 +23,7 @@ __all__ = [
     "from_authors",
     "load",
     "load_config",
+    "sweep",
     "train_and_evaluate",
 ]
 
@@ -35,6 +37,7 @@ _MODULES = {
     "from_authors": "storage",
     "load": "storage",
     "load_config": "config",
+    "sweep": "sweeps",
     "train_and_evaluate": "training.protocol",
 }
 

@@ -9,19 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, UInt8
 from PIL import Image
 
 from transzero_jax import runtime
 from transzero_jax.backbones import Backbone, load_backbone
 from transzero_jax.backbones.vit import ViT
+from transzero_jax.data.class_vectors import extend
 from transzero_jax.data.folder import expand
 from transzero_jax.data.images import AnyImage, Photo, load_pixels
 from transzero_jax.data.streams import THREADS, chunks, lagged, pad, prefetch, progress
 from transzero_jax.data.table import ClassTable, find_class, read_table
-from transzero_jax.errors import InputError
-from transzero_jax.layers.basic import Features
-from transzero_jax.models import Model
+from transzero_jax.errors import InputError, some
+from transzero_jax.layers.basic import Features, unit
+from transzero_jax.models import Generative, Model
 from transzero_jax.models.outputs import Outputs
 from transzero_jax.predictions import Guess, Prediction, Predictions
 
@@ -61,19 +62,33 @@ class Classifier:
         precision = getattr(self.backbone, "precision", "float32")
         return functools.partial(runtime.jit(self.model.apply, precision), runtime.replicate(self.variables))  # type: ignore[return-value]
 
+    def pixels(self, image: AnyImage) -> UInt8[np.ndarray, "S S 3"]:
+        """The square that the model sees of a photo."""
+        return load_pixels(image, self.image_size, getattr(self.backbone, "crops", True))
+
     def classes(self, source: Any = None) -> tuple[ClassTable, Bool[np.ndarray, " C"]]:
         """A table with the model's columns, and which of its classes the model was trained on, by name."""
         if source is None:
             return self.table, self.seen
-        table = dataclasses.replace(read_table(source, self.table.attributes), units=self.table.units)
+        if self.table.space:
+            table = extend(self.table, self.table.space, source)
+        else:
+            table = dataclasses.replace(read_table(source, self.table.attributes), units=self.table.units)
+        if isinstance(self.model, Generative):
+            likeness = np.max(unit(table.matrix) @ self.variables["constants"]["known"].T, 1)
+            if new := [name for name, cosine in zip(table.names, likeness, strict=True) if cosine < 0.9999]:
+                raise InputError(
+                    f"A generative model has weights only for the classes it was trained with, not for {some(new)}. "
+                    "Train it again with them in the table."
+                )
         return table, np.array([i is not None and self.seen[i] for i in find_class(table.names, self.table.names)])
 
     def calibrated(self, scores: Any, seen: Bool[np.ndarray, " C"]) -> Float[np.ndarray, "*B C"]:
-        """Eq. 33."""
-        return np.asarray(scores) + np.where(seen, -self.calibration, self.calibration).astype(np.float32)
+        """Eq. 33, in double precision, since scores may be tiny probabilities."""
+        return np.asarray(scores, float) + np.where(seen, -self.calibration, self.calibration)
 
     def ranked(self, scores: Float[np.ndarray, " C"], table: ClassTable, top_k: int) -> tuple[Guess, ...]:
-        odds = np.exp((scores.astype(float) - scores.max()) / self.temperature)
+        odds = np.exp((scores - scores.max()) / self.temperature)
         best = np.argsort(-scores, kind="stable")[:top_k]
         return tuple(Guess(table.names[i], p) for i, p in zip(best, (odds[best] / odds.sum()).tolist(), strict=True))
 
@@ -122,7 +137,7 @@ class Classifier:
 
         def decode(item: tuple[str, AnyImage]) -> np.ndarray | InputError:
             try:
-                return load_pixels(item[1], self.image_size)
+                return self.pixels(item[1])
             except InputError as error:
                 return error
 

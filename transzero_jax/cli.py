@@ -19,12 +19,28 @@ _OVERRIDES = "Any setting can be changed with --config.KEY=VALUE, as in --config
 
 def train(args: Arguments) -> None:
     """Train and score a config, or go on from where it stopped."""
-    _show_run(tz.train_and_evaluate(tz.load_config(args.config, args.overrides), args.workdir), args)
+    config = tz.load_config(args.config, args.overrides)
+    given = [value is not None for value in (args.coordinator, args.hosts, args.host)]
+    if any(given) and not (all(given) and 0 <= args.host < args.hosts):
+        raise InputError("Give all of --coordinator, --hosts and --host, and count hosts from 0.")
+    if args.distributed or args.coordinator:
+        from transzero_jax import hosts
+
+        hosts.connect(args.coordinator, args.hosts, args.host)
+    _show_run(tz.train_and_evaluate(config, args.workdir), args)
 
 
 def fit(args: Arguments) -> None:
-    """Train on your own photos and a table of attributes."""
-    _show_run(tz.fit(args.photos, args.attributes, args.workdir, args.overrides), args)
+    """Train on your own photos, and a table of attributes or just the classes' names."""
+    more = {"classes": args.classes, "unlabelled": args.unlabelled}
+    _show_run(tz.fit(args.photos, args.attributes, args.workdir, args.overrides, **more), args)
+
+
+def sweep(args: Arguments) -> list[str]:
+    """Run a file of trials, rank them by validation, and write a table and a plot."""
+    summary = tz.sweep(args.file, args.workdir, args.config, args.overrides, args.shard)
+    print(json.dumps(summary.rows) if args.json else summary)
+    return summary.errors
 
 
 def _show_run(results: Any, args: Arguments) -> None:
@@ -36,10 +52,11 @@ def evaluate(args: Arguments) -> None:
     config = tz.load_config(args.config, args.overrides) if args.config else None
     if args.overrides and not config:
         from transzero_jax.config.loading import override
+        from transzero_jax.remote import readable
         from transzero_jax.training.run_folder import RunFolder
 
-        config = override(RunFolder(Path(args.run)).config(), args.overrides)
-    if Path(args.run).is_dir() and (fixed := [k for k in args.overrides if k not in ("data.root", "data.source")]):
+        config = override(RunFolder(readable(args.run)).config(), args.overrides)
+    if not Path(args.run).is_file() and (fixed := [k for k in args.overrides if k not in ("data.root", "data.source")]):
         raise InputError(f"{fixed[0]} is fixed in a trained model. Only data.root and data.source can be changed.")
     _show_run(tz.evaluate(args.run, config, args.photos, args.classes), args)
 
@@ -76,6 +93,7 @@ def report(args: Arguments) -> None:
     from transzero_jax.report import write_report
 
     write_report(Path(args.run))
+    print(f"Wrote {Path(args.run, 'report.html')}")
 
 
 def export(args: Arguments) -> list[str]:
@@ -96,13 +114,13 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(action: Callable[[Arguments], Any]) -> argparse.ArgumentParser:
-        configurable = action in (train, fit, evaluate)
+        configurable = action in (train, fit, sweep, evaluate)
         sub = commands.add_parser(
             action.__name__, help=action.__doc__, description=action.__doc__, epilog=_OVERRIDES * configurable
         )
         sub.set_defaults(action=action, configurable=configurable)
-        if action in (train, fit):
-            sub.add_argument("--workdir", metavar="DIR", help="the run's folder (default: under runs/)")
+        if action in (train, fit, sweep):
+            sub.add_argument("--workdir", metavar="DIR", help="a folder or gs:// path to write (default: under runs/)")
         else:
             sub.add_argument("run", metavar="RUN", help="a run's folder, or an exported model")
         if configurable:
@@ -112,10 +130,17 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     config_help = "a file or a shipped name, and any variants: configs/cub.py:best, or cub:best"
-    command(train).add_argument("--config", required=True, help=config_help)
+    sub = command(train)
+    sub.add_argument("--config", required=True, help=config_help)
+    sub.add_argument("--distributed", action="store_true", help="join the other hosts of a TPU pod or a Slurm job")
+    sub.add_argument("--coordinator", metavar="HOST:PORT", help="or join them at the first host's address, with:")
+    sub.add_argument("--hosts", type=int, metavar="N", help="how many hosts there are")
+    sub.add_argument("--host", type=int, metavar="I", help="which of them this is, from 0")
     sub = command(fit)
     sub.add_argument("photos", metavar="PHOTOS", help="a folder with a folder for each class, or tfds:NAME")
-    sub.add_argument("--attributes", metavar="TABLE", required=True, help="CSV, TSV or xlsx with a row for each class")
+    sub.add_argument("--attributes", metavar="TABLE", help="CSV, TSV or xlsx with a row for each class")
+    sub.add_argument("--classes", metavar="NAMES", help="without a table: a file of more class names, one a line")
+    sub.add_argument("--unlabelled", metavar="DIR", help="photos of the new classes, for transductive training")
     sub = command(evaluate)
     sub.add_argument("--config", help=f"the data set to score on (default: the run's): {config_help}")
     sub.add_argument("--photos", help="score on these, with a folder for each class")
@@ -130,6 +155,10 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--top-k", type=int, default=10, metavar="K", help="attributes to show (default: 10)")
     sub.add_argument("--output", metavar="FILE", help="the picture to write (default: <image>-explained.png)")
     command(report)
+    sub = command(sweep)
+    sub.add_argument("file", metavar="FILE", help="a Python file that defines TRIALS")
+    sub.add_argument("--config", help=f"in place of the file's CONFIG: {config_help}")
+    sub.add_argument("--shard", metavar="I/N", help="run only part I of N, from 0 (default: the Slurm array task's)")
     sub = command(export)
     sub.add_argument("folder", metavar="FOLDER", help="a new folder")
     sub.add_argument(

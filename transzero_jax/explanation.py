@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from transzero_jax import runtime
-from transzero_jax.data.images import AnyImage, load_pixels
+from transzero_jax.data.images import AnyImage
 from transzero_jax.data.streams import pad
 from transzero_jax.errors import InputError
 from transzero_jax.predictions import Guess, printable
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Found(NamedTuple):
-    """An attribute, its score, and where the model looked for it. ESZSL has no attention."""
+    """An attribute, its score, and where the model looked for it, if it has an AVT decoder."""
 
     attribute: str
     score: float
@@ -40,10 +40,13 @@ class Reason(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Explanation:
+    """A model without attention of its own, such as ViT-ZSL, has one map, `rollout`: that of its ViT's class token."""
+
     pixels: UInt8[np.ndarray, "S S 3"]
     top: tuple[Guess, ...]
     attributes: list[Found]
     reasons: list[Reason]
+    rollout: Float[np.ndarray, "H W"] | None
 
     @property
     def label(self) -> str:
@@ -79,15 +82,16 @@ def explain(classifier: "Classifier", image: AnyImage, classes: Any, top_k: int)
     if top_k < 1:
         raise InputError(f"top_k cannot be {top_k}. Give 1 or more.")
     table, seen = classifier.classes(classes)
-    pixels = load_pixels(image, classifier.image_size)
+    pixels = classifier.pixels(image)
     features = classifier.loaded_backbone.extract(runtime.shard(pad(pixels[None], runtime.padded_size(1))))
     outputs = classifier.apply(features, table.matrix)
     scores = classifier.calibrated(outputs.scores, seen)[0]
     values, top = np.asarray(outputs.attributes)[0], classifier.ranked(scores, table, 2)
     maps = [None] * len(values) if outputs.attention is None else list(np.asarray(outputs.attention)[0])
     found = [Found(table.attributes[i], float(values[i]), maps[i]) for i in np.argsort(-values)[:top_k]]
+    rollout = classifier.loaded_backbone.attention(pixels) if outputs.attention is None else None
     if len(top) == 1:
-        return Explanation(pixels, top, found, [])
+        return Explanation(pixels, top, found, [], rollout)
 
     # An attribute's part in the lead is half of what is lost when the two classes swap its values.
     # Where scores are linear in the class attributes, that is exactly its term in the difference.
@@ -98,4 +102,4 @@ def explain(classifier: "Classifier", image: AnyImage, classes: Any, top_k: int)
     leads = ((winner - runner_up)[-1] - (winner - runner_up)[:-1]) / 2
     deciding = [i for i in np.argsort(-leads) if leads[i] > 0 and pair[0, i] != pair[1, i]][:top_k]
     reasons = [Reason(table.attributes[i], float(leads[i]), *table.values[rivals, i].tolist()) for i in deciding]
-    return Explanation(pixels, top, found, reasons)
+    return Explanation(pixels, top, found, reasons, rollout)

@@ -12,30 +12,41 @@ from transzero_jax import runtime
 from transzero_jax.config import base_config, with_variants
 from transzero_jax.config.loading import override
 from transzero_jax.data.folder import read_groups
+from transzero_jax.errors import InputError
 from transzero_jax.evaluation.results import Results
 from transzero_jax.training.protocol import train_and_evaluate
 
 
 def fit(
     photos: str | os.PathLike[str],
-    attributes: str | os.PathLike[str],
+    attributes: str | os.PathLike[str] | None = None,
     workdir: str | os.PathLike[str] | None = None,
     overrides: Mapping[str, Any] | None = None,
+    *,
+    classes: str | os.PathLike[str] | None = None,
+    unlabelled: str | os.PathLike[str] | None = None,
 ) -> Results:
     """Trains on `photos`, a folder for each class or "tfds:NAME", and the table `attributes`.
 
+    Without a table, classes are described by their names, and the file `classes` may name more of them.
+    `unlabelled` is a folder of photos of the classes that have none, for transductive training.
     Returns a validation estimate. `overrides` sets config keys, as in {"backbone.name": ...}.
     """
+    if attributes and classes:
+        raise InputError(f"{attributes} lists the classes already. Leave out --classes, and add rows to the table.")
     groups = read_groups(str(photos))
-    config = fit_config(sum(map(len, groups.values())), len(groups), runtime.on_cpu())
+    variants = "best" + ",class_vectors" * (not attributes) + ",transductive" * bool(unlabelled)
+    config = fit_config(variants, sum(map(len, groups.values())), len(groups), runtime.on_cpu())
     config.name = Path(os.path.abspath(str(photos).removeprefix("tfds:"))).name
-    config.data.update(source="folder", root=str(photos), table=str(attributes))
+    config.data.update(
+        source="folder", root=str(photos), table=str(attributes or classes or ""), unlabelled=str(unlabelled or "")
+    )
     return train_and_evaluate(override(config, overrides or {}), workdir)
 
 
-def fit_config(photos: int, classes: int, on_cpu: bool) -> ConfigDict:
+def fit_config(variants: str, photos: int, classes: int, on_cpu: bool) -> ConfigDict:
     """The recipe `best`, at a size that suits the data and the machine."""
-    config = with_variants(base_config(), "best")
+    config = with_variants(base_config(), variants)
     if photos > (2_000 if on_cpu else 100_000):
         config.backbone.name = "facebook/dinov2-small"
     if photos > (20_000 if on_cpu else 300_000):

@@ -78,9 +78,14 @@ def replicate(tree: T) -> T:
     return jax.device_put(tree, sharding())
 
 
-def padded_size(batch_size: int) -> int:
-    """The next size that divides among the devices."""
-    return batch_size + -batch_size % sharding().num_devices
+def padded_size(batch_size: int, parts: int = 1) -> int:
+    """The next size that divides into `parts`, each of which divides among the devices."""
+    return batch_size + -batch_size % (parts * sharding().num_devices)
+
+
+def steps_a_dispatch() -> int:
+    """An accelerator finishes a step on cached features faster than the host can send the next."""
+    return 1 if on_cpu() else 8
 
 
 def free_device_bytes() -> int:

@@ -12,14 +12,16 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from transzero_jax import runtime
-from transzero_jax.backbones import load_backbone
-from transzero_jax.backbones.hub import Weights, read_weights, write_weights
+from transzero_jax.backbones import load_backbone, text
+from transzero_jax.backbones.hub import Weights, fetch, read_weights, write_weights
 from transzero_jax.classifier import Classifier, Images
-from transzero_jax.data.table import ClassTable
+from transzero_jax.data.table import ClassTable, Space
+from transzero_jax.data.vectors import is_file_of_vectors
 from transzero_jax.errors import InputError
 from transzero_jax.files import read_json, write_json
 from transzero_jax.models import authors, build_model, model_settings
 from transzero_jax.predictions import write_csv
+from transzero_jax.remote import readable
 
 FORMAT = 1
 PathLike = str | os.PathLike[str]
@@ -30,46 +32,48 @@ def save(classifier: Classifier, folder: Path) -> None:
     backbone, table = classifier.loaded_backbone, classifier.table
     tensors = {"model": classifier.variables, "classes": {"values": table.values, "units": np.float32(table.units)}}
     tensors |= {"backbone": backbone.params} if backbone.tuned else {}
+    tensors |= {"space": {"basis": table.space.basis}} if table.space else {}
     write_weights(folder / "weights.safetensors", flatten_dict(tensors, sep="/"))
     description = {
         "format": FORMAT,
         "model": model_settings(classifier.model),
         "backbone": {"name": backbone.name, "fingerprint": backbone.fingerprint},
         "image_size": classifier.image_size,
+        "preprocessing": backbone.preprocessing,
         "precision": backbone.precision,
         "calibration": classifier.calibration,
         "temperature": classifier.temperature,
         "classes": table.names,
         "seen": classifier.seen.tolist(),
         "attributes": table.attributes,
+        "class_vectors": table.space and table.space.source,
     }
     write_json(folder / "model.json", description)
 
 
 def load(path: PathLike) -> Classifier:
     """Opens a run's folder, or an exported model."""
-    given = Path(path).expanduser()
+    given = readable(path)
     folder = given if (given / "model.json").is_file() else given / "model"
     if not (folder / "model.json").is_file():
-        raise InputError(f"{given} holds no model. Give the folder of a finished run, or of an exported model.")
+        raise InputError(f"{path} holds no model. Give the folder of a finished run, or of an exported model.")
     stored = read_json(folder / "model.json", FORMAT)
     tensors = unflatten_dict(read_weights(folder / "weights.safetensors"), sep="/")
     try:
         name = stored["backbone"]["name"]
-        backbone = load_backbone(
-            str(folder / "backbone") if (folder / "backbone").is_dir() else name, stored["precision"]
-        )
+        backbone = load_backbone(_inside(folder, "backbone", name), stored["precision"], stored["preprocessing"])
         if backbone.fingerprint != stored["backbone"]["fingerprint"]:
-            raise InputError(
-                f"{backbone.name} has changed since {given} was trained on it. Restore it, or train again."
-            )
+            raise InputError(f"{backbone.name} has changed since {path} was trained on it. Restore it, or train again.")
         backbone = dataclasses.replace(backbone, name=name)
         if "backbone" in tensors:
             backbone = dataclasses.replace(backbone, params=runtime.replicate(tensors["backbone"]), tuned=True)
+        space = stored["class_vectors"] and Space(
+            _inside(folder, "encoder", stored["class_vectors"]), **tensors["space"]
+        )
         return Classifier(
             model=build_model(stored["model"]),
             variables=tensors["model"],
-            table=ClassTable(tuple(stored["classes"]), tuple(stored["attributes"]), **tensors["classes"]),
+            table=ClassTable(tuple(stored["classes"]), tuple(stored["attributes"]), **tensors["classes"], space=space),
             seen=np.array(stored["seen"]),
             calibration=stored["calibration"],
             temperature=stored["temperature"],
@@ -78,6 +82,11 @@ def load(path: PathLike) -> Classifier:
         )
     except KeyError as error:
         raise InputError(f"The model in {folder} lacks {error}. Restore it from a copy.") from error
+
+
+def _inside(folder: Path, part: str, otherwise: str) -> str:
+    """An exported model's own copy of a pretrained one, if it has it."""
+    return str(folder / part) if (folder / part).is_dir() else otherwise
 
 
 def export(model: Classifier | PathLike, folder: PathLike, photos: Images | None = None) -> list[str]:
@@ -92,10 +101,14 @@ def export(model: Classifier | PathLike, folder: PathLike, photos: Images | None
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".exporting-", dir=target.parent) as aside:
         staged = Path(aside, "model")
-        (staged / "backbone").mkdir(parents=True)
         save(classifier, staged)
-        for file in classifier.loaded_backbone.files:
-            shutil.copyfile(file, staged / "backbone" / file.name)
+        pretrained = {"backbone": classifier.loaded_backbone.files}
+        if (space := classifier.table.space) and not is_file_of_vectors(space.source):
+            pretrained["encoder"] = tuple(fetch(space.source, name) for name in text.FILES)
+        for part, files in pretrained.items():
+            (staged / part).mkdir()
+            for file in files:
+                shutil.copyfile(file, staged / part / file.name)
         errors = [] if photos is None else _export_photos(classifier, photos, staged)
         staged.replace(target)
     return errors
@@ -127,7 +140,7 @@ def from_authors(
     backbone: str = "timm/resnet101.tv_in1k",
     image_size: int = 448,
 ) -> Classifier:
-    """Opens a TransZero++ state dict of the authors': a mapping, a safetensors file or a `.pth`.
+    """Opens a TransZero++ or TransZero state dict of the authors': a mapping, a safetensors file or a `.pth`.
 
     Settings that are not given are the authors' for SUN or AWA2, if the weights have that set's
     classes and attributes, and else for CUB.
@@ -140,7 +153,9 @@ def from_authors(
         seen, calibration = weights["mask_bias"].ravel() < 0, weights["bias"].item()
     except KeyError as error:
         label = "The state dict" if isinstance(source, Mapping) else source
-        raise InputError(f"{label} has no {error}. Give the weights of the authors' TransZero++.") from error
+        raise InputError(
+            f"{label} has no {error}. Give the weights of the authors' TransZero++ or TransZero."
+        ) from error
     if heads < 1 or model.width % heads:
         raise InputError(f"heads={heads} does not divide the weights' width, {model.width}. Give their head count.")
     names, attributes = (

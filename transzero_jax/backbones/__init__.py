@@ -11,7 +11,8 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, UInt8
+import numpy as np
+from jaxtyping import Array, Float, UInt8
 
 from transzero_jax import runtime
 from transzero_jax.backbones import hub, resnet, vit
@@ -32,11 +33,33 @@ class Backbone:
     std: tuple[float, ...]
     files: tuple[Path, ...]
     precision: str
+    preprocessing: str
     tuned: bool = False
 
-    def apply(self, params: dict[str, Any], images: UInt8[Array, "B S S 3"]) -> Features:
-        pixels = (images / 255 - jnp.array(self.mean)) / jnp.array(self.std)
-        return self.module.apply({"params": params}, pixels)
+    @property
+    def crops(self) -> bool:
+        return self.preprocessing == "crop"
+
+    def _normalised(self, images: UInt8[Array, "B S S 3"]) -> Float[Array, "B S S 3"]:
+        mean, std = (self.mean, self.std) if self.crops else _IMAGENET
+        return (images / 255 - jnp.array(mean)) / jnp.array(std)
+
+    def apply(self, params: dict[str, Any], images: UInt8[Array, "B S S 3"], remat: bool = False) -> Features:
+        """With `remat`, the backward pass computes each block again in place of keeping its activations."""
+        return self.module.clone(remat=remat).apply({"params": params}, self._normalised(images))  # type: ignore[return-value]
+
+    def attention(self, image: UInt8[np.ndarray, "S S 3"]) -> Float[np.ndarray, "H W"] | None:
+        """Where a ViT's class token looks. A ResNet has no attention."""
+        if not isinstance(self.module, vit.ViT):
+            return None
+
+        def look(params: dict[str, Any], pixels: Array) -> Array:
+            features, sown = self.module.apply({"params": params}, self._normalised(pixels), mutable="intermediates")
+            flow = vit.rollout([sown["intermediates"][f"block{i}"]["weights"][0] for i in range(self.module.depth)])
+            rows, columns = features.regions.shape[1:3]
+            return flow[0, -rows * columns :].reshape(rows, columns)
+
+        return np.asarray(runtime.jit(look)(self.params, image[None]))
 
     @functools.cached_property
     def extract(self) -> Callable[[UInt8[Array, "B S S 3"]], Features]:
@@ -64,7 +87,7 @@ class Backbone:
         return digest.hexdigest()
 
 
-def load_backbone(name: str, precision: str = "float32") -> Backbone:
+def load_backbone(name: str, precision: str = "float32", preprocessing: str = "crop") -> Backbone:
     """Reads a ResNet (timm or transformers), a ViT or a DINOv2 (transformers)."""
     config = hub.read_json(name, "config.json")
     kind = config.get("model_type") or config.get("architecture", "")
@@ -90,4 +113,4 @@ def load_backbone(name: str, precision: str = "float32") -> Backbone:
     except KeyError as error:
         raise InputError(f"{files[1]} lacks {error}. Use the weights that belong to its config.json.") from error
     name = str(Path(name).expanduser().absolute()) if Path(name).expanduser().is_dir() else name
-    return Backbone(name, module, runtime.replicate(params), tuple(mean), tuple(std), files, precision)
+    return Backbone(name, module, runtime.replicate(params), tuple(mean), tuple(std), files, precision, preprocessing)

@@ -50,15 +50,17 @@ class ResNet(nn.Module):
     depths: tuple[int, ...]
     bottleneck: bool
     width: int = 64
+    remat: bool = False
 
     @nn.compact
     def __call__(self, pixels: Float[Array, "B S S 3"]) -> Features:
         x = nn.relu(Conv(self.width, 7, 2, name="stem")(pixels))
         x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        block = nn.remat(Block) if self.remat else Block
         for stage, depth in enumerate(self.depths):
             for i in range(depth):
                 stride = 2 if stage and not i else 1
-                x = Block(self.width << stage, stride, self.bottleneck, name=f"block{stage}_{i}")(x)
+                x = block(self.width << stage, stride, self.bottleneck, name=f"block{stage}_{i}")(x)
         return Features(x, x.mean((1, 2)))
 
 

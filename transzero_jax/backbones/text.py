@@ -8,11 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from transzero_jax import runtime
 from transzero_jax.backbones import hub
 from transzero_jax.backbones.transformer import Block
 from transzero_jax.errors import InputError
 from transzero_jax.layers.basic import LayerNorm
 
+FILES = ("config.json", "model.safetensors", "tokenizer.json")
 _MAX_TOKENS = 64
 
 
@@ -35,7 +37,7 @@ def encode(name: str, texts: Sequence[str]) -> Float[np.ndarray, "N D"]:
     epsilon = config["layer_norm_eps"]
     block = Block(config["num_attention_heads"], config["intermediate_size"], epsilon, norm_first=False)
 
-    @jax.jit
+    @runtime.jit
     def layer(params: dict[str, Any], x: Float[Array, "N T D"], mask: Bool[Array, "N T"]) -> Any:
         return block.apply({"params": params}, x, jnp.where(mask, 0, -1e9)[:, None, None])
 

@@ -16,7 +16,9 @@ class Block(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "B N D"], bias: Float[Array, "B 1 1 N"] | float = 0.0) -> Float[Array, "B N D"]:
         def attend(y: Array) -> Array:
-            return Attention(self.heads, name="attention")(y, y, bias)[0]
+            y, weights = Attention(self.heads, name="attention")(y, y, bias)
+            self.sow("intermediates", "weights", weights)
+            return y
 
         def feed_forward(y: Array) -> Array:
             y = nn.gelu(Linear(self.ffn_width, name="expand")(y), approximate=False)

@@ -25,6 +25,7 @@ class ViT(nn.Module):
     trained_grid: int
     epsilon: float
     registers: int = 0
+    remat: bool = False
 
     @nn.compact
     def __call__(self, pixels: Float[Array, "B S S 3"]) -> Features:
@@ -40,9 +41,19 @@ class ViT(nn.Module):
         x = jnp.concatenate([jnp.broadcast_to(tokens, (batch, *tokens.shape)), x], 1)
 
         for i in range(self.depth):
-            x = Block(self.heads, self.ffn_width, self.epsilon, name=f"block{i}")(x)
+            x = (nn.remat(Block) if self.remat else Block)(self.heads, self.ffn_width, self.epsilon, name=f"block{i}")(
+                x
+            )
         x = LayerNorm(self.epsilon, name="norm")(x)
         return Features(x[:, len(tokens) :].reshape(batch, rows, columns, -1), x[:, 0])
+
+
+def rollout(layers: list[Float[Array, "B N N"]]) -> Float[Array, "B N"]:
+    """Abnar and Zuidema's attention rollout: how much of each token reaches the class token."""
+    flow = jnp.zeros(layers[0].shape[:2]).at[:, 0].set(1)
+    for weights in reversed(layers):
+        flow = (flow + jnp.einsum("bn,bnm->bm", flow, weights)) / 2
+    return flow
 
 
 def _resize(grid: Float[Array, "G G D"], rows: int, columns: int, antialias: bool) -> Float[Array, "H W D"]:

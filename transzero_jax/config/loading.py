@@ -2,7 +2,7 @@
 
 import re
 import runpy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,15 +24,20 @@ def load_config(spec: str, overrides: Mapping[str, Any] | None = None) -> Config
     path = Path(name) if Path(name).is_file() else shipped.get(bare)
     if path is None:
         raise InputError(f"{name} is neither a config file nor a shipped config. {suggest(bare, shipped)}")
+    config = run_file(path, lambda names: names["get_config"](*variants))
+    config.name = path.stem + "".join(f"-{v.strip()}" for v in "".join(variants).split(",") if v.strip())
+    return override(config, overrides or {})
+
+
+def run_file(path: Path, use: Callable[[dict[str, Any]], Any]) -> Any:
+    """`use` of the names that a user's Python file defines."""
     try:
-        config = runpy.run_path(str(path))["get_config"](*variants)
+        return use(runpy.run_path(str(path)))
     except InputError:
         raise
     except Exception as error:  # the file is the user's own code
         cause = " ".join(str(error).split())
-        raise InputError(f"{path}: get_config() failed ({type(error).__name__}: {cause}). Correct the file.") from error
-    config.name = path.stem + "".join(f"-{v.strip()}" for v in "".join(variants).split(",") if v.strip())
-    return override(config, overrides or {})
+        raise InputError(f"{path} failed ({type(error).__name__}: {cause}). Correct the file.") from error
 
 
 def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int
 
-from transzero_jax import runtime
+from transzero_jax import hosts, runtime
 from transzero_jax.backbones import Backbone
 from transzero_jax.data.images import Photo, load_pixels, read_bytes
 from transzero_jax.data.streams import THREADS, chunks, each_photo, lagged, pad, prefetch, progress
@@ -37,21 +37,29 @@ class FeatureCache:
         self.shapes = backbone.shapes(image_size)
         self.file_bytes = 2 * sum(part.size for part in self.shapes)
         products = "bf16" if runtime.is_mixed(backbone.precision) else "f32"
-        self.folder = cache_home() / "features" / f"v{FORMAT}-{backbone.fingerprint[:16]}-{image_size}px-{products}"
-        self.digests = each_photo("reading photos", _digest, photos)
+        name = f"v{FORMAT}-{backbone.fingerprint[:16]}-{backbone.preprocessing}-{image_size}px-{products}"
+        self.folder = cache_home() / "features" / name
+        shares = hosts.agreed(lambda: each_photo("reading photos", _digest, hosts.share(photos)))
+        self.digests = [digest for share in shares for digest in share]
 
     def path(self, index: int) -> Path:
         digest = self.digests[index]
         return self.folder / digest[:2] / f"{digest}.f16"
 
-    def missing(self) -> list[int]:
-        """One index for each distinct photo whose file is absent or of the wrong size."""
-        distinct = {digest: i for i, digest in enumerate(self.digests)}.values()
+    def missing(self, shared: bool = False) -> list[int]:
+        """An index for each distinct photo (`shared`: of this host's) whose file is absent or of the wrong size."""
+        distinct = list({digest: i for i, digest in enumerate(self.digests)}.values())
+        distinct = hosts.share(distinct) if shared else distinct
         return [i for i in distinct if not ((p := self.path(i)).exists() and p.stat().st_size == self.file_bytes)]
 
     def fill(self) -> None:
-        """Writes the missing files."""
-        missing, batch_size = self.missing(), (8 if runtime.on_cpu() else 64) * runtime.padded_size(1)
+        """Writes the missing files. Hosts divide the work; one that cannot see the others' files makes its own."""
+        if hosts.count() > 1:
+            hosts.agreed(lambda: self._extract(self.missing(shared=True)))
+        hosts.agreed(lambda: self._extract(self.missing()))
+
+    def _extract(self, missing: list[int]) -> None:
+        batch_size = (8 if runtime.on_cpu() else 64) * runtime.padded_size(1)
         if not missing:
             return
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -63,7 +71,7 @@ class FeatureCache:
             )
 
         def decode(indices: list[int]) -> np.ndarray:
-            pixels = np.stack([load_pixels(self.photos[i], self.image_size) for i in indices])
+            pixels = np.stack([load_pixels(self.photos[i], self.image_size, self.backbone.crops) for i in indices])
             return runtime.shard(pad(pixels, batch_size))
 
         batches = chunks(missing, batch_size)

@@ -4,33 +4,20 @@ import dataclasses
 import glob
 import logging
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from transzero_jax.data.images import Photo
-from transzero_jax.data.table import ClassTable, column_units, find_class, read_table
+from transzero_jax.data.table import ClassTable, column_units, find_class
 from transzero_jax.data.task import NO_PHOTOS, Split, Task
 from transzero_jax.errors import InputError, some, suggest
 
 log = logging.getLogger(__name__)
 # HEIC is listed so that such photos are reported, not passed over.
-_SUFFIXES = {
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".png",
-    ".webp",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".gif",
-    ".avif",
-    ".ppm",
-    ".heic",
-}
+_SUFFIXES = re.compile(r".*\.(jpe?g|jpe|jfif|png|webp|bmp|tiff?|gif|avif|ppm|heic)", re.IGNORECASE | re.DOTALL)
 
 
 def _hidden(name: str) -> bool:
@@ -38,7 +25,7 @@ def _hidden(name: str) -> bool:
 
 
 def _is_photo(name: str) -> bool:
-    return not _hidden(name) and os.path.splitext(name)[1].lower() in _SUFFIXES
+    return not _hidden(name) and bool(_SUFFIXES.fullmatch(name))
 
 
 def photos_in(folder: Path) -> list[Path]:
@@ -94,17 +81,25 @@ def label_photos(root: str, names: Sequence[str], table_name: object) -> tuple[l
     return [photo for name in ordered for photo in groups[name]], labels
 
 
-def read_folder(root: str, table_path: str) -> Task:
-    """Classes with photos are the seen ones, and all photos are for training.
-
-    Rows and columns are sorted by name, so that their order in the file changes nothing.
-    """
-    table = read_table(table_path).sorted()
+def read_folder(root: str, table: ClassTable, table_path: str) -> Task:
+    """Classes with photos are the seen ones, and all photos are for training."""
     photos, labels = label_photos(root, table.names, table_path)
-    _warn(table, np.unique(labels), table_path)
-    units = column_units(table.values[np.unique(labels)])
+    if table.attributes:
+        _warn(table, np.unique(labels), table_path)
+        table = dataclasses.replace(table, units=column_units(table.values[np.unique(labels)]))
     split = Split(np.arange(len(photos)), NO_PHOTOS, NO_PHOTOS, np.arange(len(table.names)))
-    return Task(root, photos, labels, dataclasses.replace(table, units=units), split)
+    return Task(root, photos, labels, table, split)
+
+
+def with_unlabelled(task: Task, folder: str) -> Task:
+    """Adds photos of the unseen classes, whose label is -1."""
+    if not (photos := photos_in(Path(folder).expanduser())):
+        raise InputError(f"{folder} has no photos. Give a folder of unlabelled photos of the new classes.")
+    if task.seen(task.split).all():
+        raise InputError(f"Every class has photos, so none is left for those in {folder}. List the new classes too.")
+    split = dataclasses.replace(task.split, extra=len(task.photos) + np.arange(len(photos)))
+    labels = np.append(task.labels, [-1] * len(photos))
+    return dataclasses.replace(task, photos=[*task.photos, *photos], labels=labels, split=split)
 
 
 def _warn(table: ClassTable, seen: Iterable[int], path: str) -> None:

@@ -35,8 +35,8 @@ def read_bytes(photo: Photo) -> bytes:
         raise InputError(f"{photo} cannot be read ({error.strerror}). Check the path.") from error
 
 
-def load_pixels(image: AnyImage, size: int) -> UInt8[np.ndarray, "S S 3"]:
-    """Upright RGB, with the short side resized to `size` (bilinear) and the centre cropped."""
+def load_pixels(image: AnyImage, size: int, crop: bool = True) -> UInt8[np.ndarray, "S S 3"]:
+    """Upright RGB, with the short side resized to `size` (bilinear) and the centre cropped, or else stretched."""
     if isinstance(image, str | os.PathLike):
         image = Path(image)
     if isinstance(image, Photo):
@@ -44,7 +44,8 @@ def load_pixels(image: AnyImage, size: int) -> UInt8[np.ndarray, "S S 3"]:
     else:
         picture = image if isinstance(image, Image.Image) else _from_array(np.asarray(image))
         picture = _upright_rgb(picture)
-    return np.asarray(picture.resize((size, size), Image.Resampling.BILINEAR, crop_box(*picture.size, size)))
+    box = crop_box(*picture.size, size) if crop else None
+    return np.asarray(picture.resize((size, size), Image.Resampling.BILINEAR, box))
 
 
 def crop_box(width: int, height: int, size: int) -> tuple[float, float, float, float]:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from transzero_jax import runtime
+from transzero_jax import hosts, runtime
 from transzero_jax.backbones import Backbone
 from transzero_jax.data.cache import FeatureCache
 from transzero_jax.data.images import Photo, load_pixels
@@ -20,16 +20,16 @@ T = TypeVar("T")
 Loader = Callable[[Indices], Any]
 
 
-def pixel_loader(photos: Sequence[Photo], size: int) -> Loader:
+def pixel_loader(photos: Sequence[Photo], size: int, crop: bool) -> Loader:
     def load(indices: Indices) -> Any:
-        return runtime.shard(np.stack(list(prefetch(lambda i: load_pixels(photos[i], size), indices, THREADS))))
+        return runtime.shard(np.stack(list(prefetch(lambda i: load_pixels(photos[i], size, crop), indices, THREADS))))
 
     return load
 
 
 def live_loader(photos: Sequence[Photo], backbone: Backbone, size: int) -> Loader:
     """Features that are extracted when asked for, and not kept."""
-    pixels = pixel_loader(photos, size)
+    pixels = pixel_loader(photos, size, backbone.crops)
     return lambda indices: backbone.extract(pixels(indices))
 
 
@@ -51,21 +51,21 @@ def cached_loader(cache: FeatureCache) -> Loader:
     return lambda indices: take(held, indices)
 
 
-def feature_loader(photos: Sequence[Photo], backbone: Backbone, size: int) -> Loader:
-    """Through the cache, unless the backbone is fine-tuned, so that no other run could use the files."""
-    return (
-        live_loader(photos, backbone, size) if backbone.tuned else cached_loader(FeatureCache(photos, backbone, size))
-    )
+def feature_loader(photos: Sequence[Photo], backbone: Backbone, size: int, cache: bool = True) -> Loader:
+    """A fine-tuned backbone's features are never cached, since no other run could use the files."""
+    if cache and not backbone.tuned:
+        return cached_loader(FeatureCache(photos, backbone, size))
+    return live_loader(photos, backbone, size)
 
 
 def map_batches(function: Callable[[Any], T], load: Loader, photos: Indices, label: str) -> Iterator[tuple[Indices, T]]:
-    """Each batch's photos, and `function` of them as NumPy arrays. Every photo counts once."""
-    size = runtime.padded_size(10 if runtime.on_cpu() else 200)
+    """Each batch's photos, and `function` of them as NumPy arrays. Hosts share each batch; every photo counts once."""
+    size = runtime.padded_size(10 if runtime.on_cpu() else 200, hosts.count())
     batches = chunks(photos, size)
-    results = lagged(map(function, prefetch(lambda batch: load(pad(batch, size)), batches)))
+    results = lagged(map(function, prefetch(load, [hosts.share(pad(batch, size)) for batch in batches])))
     with progress(label, len(photos), "photo") as bar:
         for batch, result in zip(batches, results, strict=True):
-            yield batch, jax.tree.map(operator.itemgetter(slice(len(batch))), jax.device_get(result))
+            yield batch, jax.tree.map(operator.itemgetter(slice(len(batch))), hosts.gather(result))
             bar.update(len(batch))
 
 

@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -17,8 +17,15 @@ from jaxtyping import Float
 from transzero_jax.data.cells import Rows, count_numbers, number, read_rows
 from transzero_jax.errors import InputError, some
 
-_CLASS_HEADINGS = ("class", "class name", "classname", "classes", "label", "name", "species", "category")
+CLASS_HEADINGS = ("class", "class name", "classname", "classes", "label", "name", "species", "category")
 _SERIAL_HEADINGS = ("", "id", "class id", "index", "#", "no", "no.", "nr", "nr.", "row", "unnamed: 0")
+
+
+class Space(NamedTuple):
+    """For a table of class-name vectors: what encoded the names, and the directions that its columns stand for."""
+
+    source: str
+    basis: Float[np.ndarray, "A V"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,6 +36,12 @@ class ClassTable:
     attributes: tuple[str, ...]
     values: Float[np.ndarray, "C A"]
     units: Float[np.ndarray, " A"] | float = 1.0
+    space: Space | None = None
+
+    @classmethod
+    def of_names(cls, names: Sequence[str]) -> "ClassTable":
+        """Classes that have no attributes yet."""
+        return cls(tuple(names), (), np.zeros((len(names), 0), np.float32))
 
     @property
     def matrix(self) -> Float[np.ndarray, "C A"]:
@@ -52,12 +65,12 @@ def find_class(names: Sequence[str], among: Sequence[str]) -> list[int | None]:
     """Where each of `names` is in `among`. One side may have a serial number, as in "001.Albatross"."""
     keys = [name_key(name) for name in among]
     exact, unnumbered = {key: i for i, key in enumerate(keys)}, dict[str, int | None]()
-    for i, key in enumerate(map(_unnumbered, keys)):
+    for i, key in enumerate(map(without_number, keys)):
         unnumbered[key] = None if key in unnumbered else i
-    return [exact.get(key, exact.get(_unnumbered(key), unnumbered.get(key))) for key in map(name_key, names)]
+    return [exact.get(key, exact.get(without_number(key), unnumbered.get(key))) for key in map(name_key, names)]
 
 
-def _unnumbered(key: str) -> str:
+def without_number(key: str) -> str:
     return re.sub(r"^\d+\. ?(?=\D)", "", key)
 
 
@@ -122,7 +135,7 @@ class _Sheet:
             j for j in self.columns if 2 * sum(c != "" and number(c) is None for c in self.cells(j)) > len(self.body)
         ]
         headings = [name_key(heading) for heading in self.header]
-        named = [j for key in _CLASS_HEADINGS for j in self.columns if headings[j] == key]
+        named = [j for key in CLASS_HEADINGS for j in self.columns if headings[j] == key]
         return [*(j for j in named if j in text), *named, *text, self.columns[0]][0]
 
     def _is_serial(self, column: int) -> bool:

@@ -1,7 +1,10 @@
 """A zero-shot problem: photos, their classes, what describes the classes, and the splits."""
 
 import dataclasses
+import hashlib
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -12,6 +15,7 @@ from transzero_jax.errors import InputError, some
 
 Indices = Int[np.ndarray, " N"]
 NO_PHOTOS = np.zeros(0, int)
+MAX_VALIDATION_PHOTOS = 50_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +26,12 @@ class Split:
     test_seen: Indices
     test_unseen: Indices
     classes: Indices
+    extra: Indices | None = None
+
+    @property
+    def unlabelled(self) -> Indices:
+        """What transductive training sees without labels: `extra` photos, or else the unseen test ones."""
+        return self.test_unseen if self.extra is None else self.extra
 
     @property
     def test(self) -> Indices:
@@ -30,7 +40,10 @@ class Split:
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """`validation` is the source's own division of the training photos, if it has one."""
+    """`validation` is the source's own division of the training photos, if it has one.
+
+    `release` names the split files' edition, and `keypoints` is the folder of CUB's part annotations.
+    """
 
     name: str
     photos: Sequence[Photo]
@@ -38,6 +51,14 @@ class Task:
     table: ClassTable
     split: Split
     validation: tuple[Indices, Indices] | None = None
+    release: str | None = None
+    keypoints: Path | None = None
+
+    def version(self) -> dict[str, Any]:
+        """What tells this split from others."""
+        parts = {name: getattr(self.split, name) for name in ("train", "test_seen", "test_unseen")}
+        digest = hashlib.sha256(np.concatenate(list(parts.values()), dtype=np.int64)).hexdigest()[:16]
+        return {"release": self.release, "digest": digest} | {name: len(photos) for name, photos in parts.items()}
 
     def seen(self, split: Split) -> Bool[np.ndarray, " C"]:
         """Which of the split's classes it trains on."""
@@ -69,13 +90,14 @@ class Task:
     def _fold(self, classes: Indices, held_out: Indices, rng: np.random.Generator) -> Split:
         groups = by_class(rng.permutation(self.split.train), self.labels)
         seen = [group for label, group in groups.items() if label not in held_out]
-        cuts = [max(len(group) // 5, 1) if len(group) > 1 else 0 for group in seen]
+        most = max(MAX_VALIDATION_PHOTOS // len(classes), 1)
+        cuts = [np.clip(len(group) // 5, 1, most) if len(group) > 1 else 0 for group in seen]
         if not any(cuts):
             raise InputError(f"{self.name} has one photo a class, which leaves none for validation. Add photos.")
         return Split(
             train=np.sort(np.concatenate([group[cut:] for group, cut in zip(seen, cuts, strict=True)])),
             test_seen=np.sort(np.concatenate([group[:cut] for group, cut in zip(seen, cuts, strict=True)])),
-            test_unseen=np.sort(np.concatenate([groups[label] for label in held_out])),
+            test_unseen=np.sort(np.concatenate([groups[label][:most] for label in held_out])),
             classes=classes,
         )
 

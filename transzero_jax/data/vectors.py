@@ -1,4 +1,4 @@
-"""Attribute names as vectors: from a text encoder, a GloVe or word2vec text file, or a `.npy`."""
+"""Names as vectors: from a text encoder, a GloVe or word2vec text file, or a `.npy`."""
 
 import re
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from transzero_jax.backbones import text
+from transzero_jax.data.table import name_key, without_number
 from transzero_jax.errors import InputError, some
 
 # AWA2 runs these words together, or misspells them.
@@ -33,18 +34,32 @@ def clean_name(name: str) -> str:
     return " ".join(_RESPELLED.get(word, word) for word in re.findall(r"[^\s_:/()]+", bare)) or name
 
 
-def name_vectors(source: str, names: Sequence[str]) -> Float[np.ndarray, "A V"]:
-    """One vector for each name. `source` is a file, or the hub name or folder of a text encoder."""
-    path, texts = Path(source).expanduser(), [clean_name(name) for name in names]
-    if not path.is_file():
-        if path.suffix.lower() in (".npy", ".txt", ".vec"):
-            raise InputError(f"{path} does not exist. Correct data.attribute_vectors.")
+def clean_class_name(name: str) -> str:
+    """`001.Black_footed_Albatross` becomes "black footed albatross"; a WordNet id in brackets goes too."""
+    return re.sub(r" \(n\d{8}\)$", "", without_number(name_key(name.replace("+", " "))))
+
+
+def is_npy(source: str) -> bool:
+    return source.lower().endswith(".npy")
+
+
+def is_file_of_vectors(source: str) -> bool:
+    """Or else it is a text encoder."""
+    return Path(source).expanduser().is_file() or source.lower().endswith((".npy", ".txt", ".vec"))
+
+
+def name_vectors(source: str, names: Sequence[str], kind: str = "attribute") -> Float[np.ndarray, "A V"]:
+    """One vector for each "attribute" or "class" name. `source` is a file, or a text encoder's hub name or folder."""
+    path, texts = Path(source).expanduser(), list(map(clean_class_name if kind == "class" else clean_name, names))
+    if not is_file_of_vectors(source):
         return text.encode(source, texts)
-    vectors = _read_npy(path) if path.suffix.lower() == ".npy" else _sum_words(path, texts)
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Correct data.{kind}_vectors.")
+    vectors = _read_npy(path) if is_npy(source) else _sum_words(path, texts)
     if vectors.ndim != 2 or len(vectors) != len(names) or not np.isfinite(vectors).all():
         raise InputError(
             f"{path} has shape {vectors.shape}, but must hold a row of finite numbers for each of the "
-            f"{len(names)} attributes. Give the file that belongs to them."
+            f"{len(names)} {kind} names. Give the file that belongs to them."
         )
     return vectors
 
@@ -77,5 +92,5 @@ def _sum_words(path: Path, texts: list[str]) -> Float[np.ndarray, "A V"]:
     if len({len(vector) for vector in found.values()}) > 1:
         raise InputError(f"{path} has vectors of different lengths. {mend}")
     if unknown := [text for text, phrase in zip(texts, words, strict=True) if not found.keys() & phrase]:
-        raise InputError(f"{path} has no word of these attribute names: {some(unknown)}. {mend}")
+        raise InputError(f"{path} has no word of these names: {some(unknown)}. {mend}")
     return np.stack([np.sum([found[word] for word in phrase if word in found], 0) for phrase in words])

@@ -123,12 +123,15 @@ def read_xlsa17(name: str, splits: Path, images: Path, attribute_names: Path | N
     if len(labels) != len(photos):
         raise InputError(f"{splits / 'res101.mat'} has {len(labels)} labels for {len(photos)} photos. Restore it.")
     train, seen, unseen = (indices(key, meta[key], len(photos)) for key in locations)
-    validation = None
+    validation, release = None, None
     if "train_loc" in meta and "val_loc" in meta:  # in the first release, these two hold test photos
         kept, held = (np.intersect1d(indices(k, meta[k], len(photos)), train) for k in ("train_loc", "val_loc"))
         validation = (kept, held) if len(kept) and len(held) else None
+        leaky = len(kept) + len(held) < meta["train_loc"].size + meta["val_loc"].size
+        release = "xlsa17, first release" if leaky else "xlsa17, with the lists of version 2.0"
     split = Split(train, seen, unseen, np.arange(len(classes)))
-    task = Task(name, photos, labels, ClassTable(classes, tuple(names), values), split, validation)
+    keypoints = images.parent if (images.parent / "parts/part_locs.txt").is_file() else None
+    task = Task(name, photos, labels, ClassTable(classes, tuple(names), values), split, validation, release, keypoints)
     task.check(source)
     return task
 

@@ -1,6 +1,7 @@
 """The two numbers that are fitted on validation photos: the calibration and the temperature."""
 
 import numpy as np
+from jaxtyping import Float
 
 from transzero_jax.evaluation.metrics import Scored
 
@@ -14,14 +15,14 @@ def fit_calibration(scored: Scored) -> float:
     return float(np.average(middles, weights=np.diff(curve.edges) * np.exp(harmonic - harmonic.max())))
 
 
-def fit_temperature(scored: Scored, calibration: float) -> float:
+def fit_temperature(scores: Float[np.ndarray, "N C"], scored: Scored, calibration: float) -> float:
     """The temperature of least log loss, with seen and unseen classes weighted equally.
 
     The targets are smoothed as in Platt's method, so that a few photos, all right, do not imply certainty.
     """
     from scipy.optimize import minimize_scalar
 
-    logits = scored.scores + np.where(scored.seen, -calibration, calibration).astype(np.float32)
+    logits = scores + np.where(scored.seen, -calibration, calibration).astype(np.float32)
     logits -= logits.max(1, keepdims=True)
     doubt = 1 / (len(logits) + 2)
     target = (1 - doubt) * logits[np.arange(len(logits)), scored.labels] + doubt * logits.mean(1)

@@ -1,8 +1,9 @@
-"""acc, U, S, H and AUSUC, from means of per-class accuracies."""
+"""acc, U, S, H and AUSUC, from means of per-class accuracies; and Hit@k, a mean over photos."""
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -22,17 +23,34 @@ class Curve(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Scored:
-    """Photos with their uncalibrated scores. A calibration is added to unseen classes and taken from seen ones."""
+    """All that the metrics need of each photo's scores, in a few numbers, however many classes there are.
 
-    scores: Float[np.ndarray, "N C"]
-    labels: Int[np.ndarray, " N"]
+    A calibration is added to unseen classes and taken from seen ones. Past a photo's `margins`, its best
+    unseen class beats its best seen one. `ranks` counts the unseen classes that are ahead of the true one.
+    """
+
     seen: Bool[np.ndarray, " C"]
+    labels: Int[np.ndarray, " N"]
+    best_seen: Int[np.ndarray, " N"]
+    best_unseen: Int[np.ndarray, " N"]
+    margins: Float[np.ndarray, " N"]
+    ranks: Int[np.ndarray, " N"]
 
-    @functools.cached_property
-    def _rivals(self) -> tuple[Int[np.ndarray, " N"], Int[np.ndarray, " N"], Float[np.ndarray, " N"]]:
-        """Each photo's best seen and best unseen class, and the calibration past which the unseen one wins."""
-        sides = [np.where(side, self.scores, -np.inf) for side in (self.seen, ~self.seen)]
-        return sides[0].argmax(1), sides[1].argmax(1), (sides[0].max(1).astype(float) - sides[1].max(1)) / 2
+    @classmethod
+    def of(
+        cls, scores: Float[np.ndarray, "N C"], labels: Int[np.ndarray, " N"], seen: Bool[np.ndarray, " C"]
+    ) -> "Scored":
+        old, new = (np.where(side, scores, -np.inf) for side in (seen, ~seen))
+        own = np.take_along_axis(scores, labels[:, None], 1)
+        ahead = (new > own) | (new == own) & (np.arange(len(seen)) < labels[:, None])
+        return cls(
+            seen, labels, old.argmax(1), new.argmax(1), (old.max(1).astype(float) - new.max(1)) / 2, ahead.sum(1)
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence["Scored"]) -> "Scored":
+        columns = ([getattr(part, field.name) for part in parts] for field in dataclasses.fields(cls)[1:])
+        return cls(parts[0].seen, *map(np.concatenate, columns))
 
     @functools.cached_property
     def weights(self) -> Float[np.ndarray, " N"]:
@@ -43,28 +61,33 @@ class Scored:
 
     def predictions(self, calibration: float) -> Int[np.ndarray, " N"]:
         """Eq. 33."""
-        seen, unseen, margins = self._rivals
-        return np.where(calibration > margins, unseen, seen)
+        return np.where(calibration > self.margins, self.best_unseen, self.best_seen)
 
     @functools.cached_property
     def curve(self) -> Curve:
         """The exact seen-unseen curve, in percent, from one sort."""
-        *winners, margins = self._rivals
-        edges, flips_at = np.unique(margins, return_inverse=True)
+        edges, flips_at = np.unique(self.margins, return_inverse=True)
         lost, won = (
             np.append(0, np.bincount(flips_at, 100 * self.weights * (winner == self.labels)).cumsum())
-            for winner in winners
+            for winner in (self.best_seen, self.best_unseen)
         )
         return Curve(edges, won, lost[-1] - lost)
 
-    def metrics(self, calibration: float) -> dict[str, float]:
-        curve = self.curve
-        at = np.searchsorted(curve.edges, calibration)
+    def metrics(self, calibration: float) -> dict[str, Any]:
+        """Those that need seen photos, or unseen ones, are None without them."""
+        curve, seen = self.curve, self.seen[self.labels]
+        at, old, new = np.searchsorted(curve.edges, calibration), seen.any(), not seen.all()
         metrics = {
-            "acc": curve.unseen[-1],
-            "U": curve.unseen[at],
-            "S": curve.seen[at],
-            "H": curve.harmonic[at],
-            "AUSUC": np.trapezoid(curve.seen, curve.unseen) / 100,
+            "acc": (curve.unseen[-1], new),
+            "U": (curve.unseen[at], new),
+            "S": (curve.seen[at], old),
+            "H": (curve.harmonic[at], old and new),
+            "AUSUC": (np.trapezoid(curve.seen, curve.unseen) / 100, old and new),
         }
-        return {name: round(float(value), 8) for name, value in metrics.items()}  # so that equals compare equal
+        # Rounded, so that equals compare equal.
+        return {name: round(float(value), 8) if defined else None for name, (value, defined) in metrics.items()}
+
+    def hits(self) -> dict[str, float]:
+        """Hit@k of the unseen photos, among the unseen classes."""
+        ranks = self.ranks[~self.seen[self.labels]]
+        return {str(k): 100 * float(np.mean(ranks < k)) for k in (1, 2, 5, 10, 20) if len(ranks)}

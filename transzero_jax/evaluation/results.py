@@ -12,6 +12,13 @@ class Results(dict[str, Any]):
     def describe(self) -> list[str]:
         """What the scores mean: first their data, backbone and protocol, then any caveat."""
         lines = [f"{self['data']}; {self['backbone']} at {self['image_size']} px; protocol {self['protocol']}."]
+        if self.get("transductive"):
+            lines.append("Transductive: unlabelled photos of the unseen classes took part in training.")
+        if self["S"] is None and self.get("hits"):
+            lines.append("  ".join(f"Hit@{k} {rate:.1f}" for k, rate in self["hits"].items()) + " (means over photos)")
+        if parts := self.get("parts"):
+            rates = ", ".join(f"{part} {rate:.1f} ({self['parts_centre'][part]:.1f})" for part, rate in parts.items())
+            lines.append(f"Parts located (PCP), with the rate of the bird's centre in brackets: {rates}.")
         if self["scored_on"] == "validation":
             held, folds = self["validation"]["held_out_classes"], self["validation"]["folds"]
             lines.append(

@@ -1,5 +1,6 @@
-"""A run's scores for each photo, kept so that its report needs no second evaluation."""
+"""A run's outcome for each photo, kept so that its report needs no second evaluation."""
 
+import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +11,12 @@ from transzero_jax.evaluation.metrics import Scored
 
 
 def save_scores(path: Path, scored: Scored, split: Split, calibration: float) -> None:
-    arrays = {"scores": scored.scores, "labels": scored.labels, "seen": scored.seen}
-    write_weights(
-        path, arrays | {"photos": split.test, "classes": split.classes, "calibration": np.float32(calibration)}
-    )
+    about = {"photos": split.test, "classes": split.classes, "calibration": np.float64(calibration)}
+    write_weights(path, dataclasses.asdict(scored) | about)
 
 
 def load_scores(path: Path) -> tuple[Scored, np.ndarray, np.ndarray, float]:
-    """The scores, the indices of their photos and of their classes in the task, and the calibration."""
+    """The outcomes, the indices of their photos and of their classes in the task, and the calibration."""
     saved = read_weights(path)
-    scored = Scored(saved["scores"], saved["labels"], saved["seen"])
+    scored = Scored(*(saved[field.name] for field in dataclasses.fields(Scored)))
     return scored, saved["photos"], saved["classes"], float(saved["calibration"])

@@ -1,4 +1,4 @@
-"""The authors' TransZero++ state dict, under our names and layouts."""
+"""The authors' TransZero++ or TransZero state dict, under our names and layouts."""
 
 import itertools
 from collections.abc import Mapping
@@ -9,7 +9,6 @@ import numpy as np
 from transzero_jax.backbones import hub
 from transzero_jax.models.transzero import TransZero
 
-_SUBNETS = {"avt": "transformer_s2v", "vat": "transformer_v2s"}
 # Where the authors' settings differ from those for CUB, by the shape of the class attributes.
 _PUBLISHED: dict[tuple[int, ...], dict[str, Any]] = {
     (717, 102): {"alpha": 0.6, "self_attention": False},
@@ -17,35 +16,43 @@ _PUBLISHED: dict[tuple[int, ...], dict[str, Any]] = {
 }
 
 
+def _subnets(weights: Mapping[str, np.ndarray]) -> dict[str, str]:
+    """Each sub-net's suffix. TransZero is AVT alone, with none."""
+    return {"avt": ""} if "W_1" in weights else {"avt": "_s2v", "vat": "_v2s"}
+
+
 def infer_model(weights: Mapping[str, np.ndarray], **settings: Any) -> TransZero:
     """The module of the weights' sizes. `settings` holds what shapes cannot tell."""
+    suffix = _subnets(weights)["avt"]
 
     def layers(stack: str, member: str) -> int:
-        at = f"transformer_s2v.transformer_{stack}.layers"
+        at = f"transformer{suffix}.transformer_{stack}.layers"
         return next(i for i in itertools.count() if f"{at}.{i}.{member}.weight" not in weights)
 
-    vector_width, width = weights["W_1_s2v"].shape
+    vector_width, width = weights[f"W_1{suffix}"].shape
     return TransZero(
         vector_width=vector_width,
         width=width,
-        ffn_width=len(weights["transformer_s2v.transformer_decoder.layers.0.linear1.bias"]),
+        ffn_width=len(weights[f"transformer{suffix}.transformer_decoder.layers.0.linear1.bias"]),
         encoder_layers=layers("encoder", "lnorm"),
         decoder_layers=layers("decoder", "linear1"),
+        vat="vat" in _subnets(weights),
         **_PUBLISHED.get(weights["att"].shape, {}) | settings,
     )
 
 
 def convert(weights: hub.Weights, model: TransZero) -> dict[str, Any]:
     """Our parameters. Those that the authors' model holds but never uses are left behind."""
-    embeds = [hub.linear(weights, f"{at}.embed_cv.0") for at in _SUBNETS.values()]
+    embeds = [hub.linear(weights, f"transformer{suffix}.embed_cv.0") for suffix in _subnets(weights).values()]
     params: dict[str, Any] = {
         "vectors": weights["V"],
         "embed": {key: np.concatenate([embed[key] for embed in embeds], -1) for key in embeds[0]},
-        "avt_mapping": weights["W_1_s2v"],
-        "vat_mapping": weights["W_1_v2s"],
-        "vat_diagonal": weights["W_4_v2s"].diagonal(),
     }
-    for name, at in _SUBNETS.items():
+    if model.vat:
+        params["vat_diagonal"] = weights["W_4_v2s"].diagonal()
+    for name, suffix in _subnets(weights).items():
+        at = f"transformer{suffix}"
+        params[f"{name}_mapping"] = weights[f"W_1{suffix}"]
         params[f"{name}_vectors"] = hub.linear(weights, f"{at}.embed_attr.0")
         params[f"{name}_geometry"] = {"project": hub.linear(weights, f"{at}.transformer_encoder.WGs.0")}
         for i in range(model.encoder_layers):

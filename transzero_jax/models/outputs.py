@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 # The keys that `Outputs.stages` may have, in the order of the computation.
-STAGES = ("backbone", "AVT encoder", "AVT decoder", "VAT decoder", "attribute scores")
+STAGES = ("backbone", "AVT encoder", "AVT decoder", "VAT encoder", "VAT decoder", "attribute scores")
 
 
 class Outputs(NamedTuple):
-    """`scores` has no calibration yet. `branches` holds psi ("avt") and Psi ("vat") for the losses."""
+    """`scores` has no calibration yet. `branches` holds each trained head's attribute scores, such as psi and Psi."""
 
     scores: Float[Array, "B C"]
     attributes: Float[Array, "B A"]

@@ -25,15 +25,16 @@ class FeedForward(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    """Eq. 7-9. As released, it has one head, a fixed rate on its weights and two residuals from `x`."""
+    """Eq. 7-9. As released, it has a fixed rate of dropout on its weights, and two residuals from `x`."""
 
+    heads: int
     ffn_width: int
     dropout: float
 
     @nn.compact
-    def __call__(self, x: Float[Array, "B R D"], geometry: Float[Array, "R R"]) -> Float[Array, "B R D"]:
+    def __call__(self, x: Float[Array, "B R D"], geometry: Float[Array, "R R"] | float) -> Float[Array, "B R D"]:
         drop = Dropout(self.dropout)
-        z, _ = Attention(dropout=0.1, name="attention")(x, x, -geometry)
+        z, _ = Attention(self.heads, 0.1, name="attention")(x, x, -geometry)
         z = LayerNorm(name="inner_norm")(x + drop(z))
         z = LayerNorm(name="outer_norm")(x + drop(z))
         return FeedForward(self.ffn_width, self.dropout, name="ffn")(z)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from transzero_jax.layers.basic import Features, Linear, affine, unit
+from transzero_jax.layers.dropout import Dropout
 from transzero_jax.models.closed_form import Moments, Prototypes, centred, compressed, constant
 from transzero_jax.models.geometry import Geometry
 from transzero_jax.models.outputs import Outputs
@@ -26,9 +27,14 @@ class TransZero(nn.Module):
     encoder_layers: int = 1
     decoder_layers: int = 1
     heads: int = 1
+    encoder_heads: int = 1
+    geometry: str = "sinusoids"
+    embed_relu: bool = False
+    full_w_att: bool = False
     self_attention: bool = True
     dropout: float = 0.4
     normalize_vectors: bool = False
+    avt: bool = True
     vat: bool = True
     avt_init: float = 1.0
     vat_init: float = 0.0
@@ -51,60 +57,72 @@ class TransZero(nn.Module):
             vectors = unit(vectors - vectors.mean(0)) * self.vector_width**0.5
         embedded = self._embed(regions.reshape(batch, rows * columns, -1))
 
-        stages = {"backbone": pooled}
-        memory = self._encode("avt", embedded[0], rows, columns)
-        decoded, attention = self._decode("avt", Linear(self.width, name="avt_vectors")(vectors), memory)
-        mapping = self.param("avt_mapping", nn.initializers.normal(self.avt_init), (self.vector_width, self.width))
-        branches = {"avt": (vectors @ mapping * decoded).sum(-1)}  # Eq. 16
-        stages |= {"AVT encoder": memory.mean(1)} if self.encoder_layers else {}
-        stages |= {"AVT decoder": decoded.mean(1)}
+        stages, branches, attention = {"backbone": pooled}, {}, None
+        if self.avt:
+            memory = self._encode("avt", embedded[0], rows, columns)
+            decoded, attention = self._decode("avt", Linear(self.width, name="avt_vectors")(vectors), memory)
+            mapping = self.param("avt_mapping", nn.initializers.normal(self.avt_init), (self.vector_width, self.width))
+            branches["avt"] = (vectors @ mapping * decoded).sum(-1)  # Eq. 16
+            stages |= {"AVT encoder": memory.mean(1)} if self.encoder_layers else {}
+            stages |= {"AVT decoder": decoded.mean(1)}
 
         if self.vat:
-            memory = self._encode("vat", embedded[1], rows, columns)
+            memory = self._encode("vat", embedded[-1], rows, columns)
             embedded_vectors = Linear(self.width, name="vat_vectors")(vectors)
             decoded, _ = self._decode("vat", memory, embedded_vectors)
             mapping = self.param("vat_mapping", nn.initializers.normal(self.vat_init), (self.width, self.width))
             region_scores = (affine(memory, mapping) * decoded).sum(-1)  # Eq. 23
-            diagonal = self.param("vat_diagonal", nn.initializers.normal(1.0), (self.width,))
-            summary = jnp.einsum("br,brd->bd", region_scores, embedded[1])
-            branches["vat"] = summary * diagonal @ embedded_vectors.T  # Eq. 24
-            stages |= {"VAT decoder": decoded.mean(1)}
+            summary = self._w_att(jnp.einsum("br,brd->bd", region_scores, embedded[-1]))
+            branches["vat"] = summary @ embedded_vectors.T  # Eq. 24
+            stages |= {"VAT encoder": memory.mean(1)} if self.encoder_layers else {}
+            stages |= {"VAT decoder": jnp.broadcast_to(decoded, memory.shape).mean(1)}
 
         scale, classes = 1.0, unit(class_attributes)
         if self.cosine_scale:
             scale, classes = self.cosine_scale, centred(class_attributes, constant(self, "centre", (count,)))
             branches = {name: unit(x) for name, x in branches.items()}
         logits = {name: scale * x @ classes.T for name, x in branches.items()}
-        attributes = self.alpha * branches["avt"] + (1 - self.alpha) * branches["vat"] if self.vat else branches["avt"]
+        attributes, *other = branches.values()
+        if other:
+            attributes = self.alpha * attributes + (1 - self.alpha) * other[0]
         scores = scale * attributes @ classes.T  # Eq. 33, before its bias
         if self.prototype_weight:
             similarity = scale * Prototypes(name="prototypes")(pooled, classes)
             scores += self.prototype_weight * (similarity - scores)
         stages["attribute scores"] = attributes
-        attention = attention.reshape(batch, count, rows, columns)
+        attention = None if attention is None else attention.reshape(batch, count, rows, columns)
         return Outputs(scores, attributes, classes, branches, logits, stages, attention)
 
     def _embed(self, x: Float[Array, "B R F"]) -> list[Float[Array, "B R D"]]:
         """U(x) of each sub-net, from one product."""
-        channels, count = x.shape[-1], 1 + self.vat
+        channels, count = x.shape[-1], self.avt + self.vat
         if self.standardize:
             x = (x - constant(self, "region_mean", (channels,))) / constant(self, "region_std", (channels,), 1.0)
         else:
             x = unit(x)
-        return jnp.split(Linear(count * self.width, name="embed")(x), count, -1)
+        x = Linear(count * self.width, name="embed")(x)
+        return jnp.split(Dropout(self.dropout)(nn.relu(x)) if self.embed_relu else x, count, -1)
+
+    def _w_att(self, x: Float[Array, "B D"]) -> Float[Array, "B D"]:
+        """W_att of Eq. 24. As released, only its diagonal takes part."""
+        if self.full_w_att:
+            return x @ self.param("vat_matrix", nn.initializers.normal(self.width**-0.5), (self.width, self.width))
+        return x * self.param("vat_diagonal", nn.initializers.normal(1.0), (self.width,))
 
     def _encode(self, name: str, x: Float[Array, "B R D"], rows: int, columns: int) -> Float[Array, "B R D"]:
         """Eq. 1-9."""
-        if self.encoder_layers:
-            geometry = Geometry(name=f"{name}_geometry")(rows, columns)
+        subtracts = self.encoder_layers and self.geometry != "none"
+        geometry = Geometry(self.geometry, name=f"{name}_geometry")(rows, columns) if subtracts else 0.0
         for i in range(self.encoder_layers):
-            x = EncoderLayer(self.ffn_width, self.dropout, name=f"{name}_encoder{i}")(x, geometry)
+            x = EncoderLayer(self.encoder_heads, self.ffn_width, self.dropout, name=f"{name}_encoder{i}")(x, geometry)
         return x
 
     def _decode(
         self, name: str, target: Float[Array, "*#B N D"], memory: Float[Array, "*#B M D"]
-    ) -> tuple[Float[Array, "B N D"], Float[Array, "B N M"]]:
-        """The decoded target, and the last layer's cross-attention."""
+    ) -> tuple[Float[Array, "B N D"], Float[Array, "B N M"] | None]:
+        """The decoded target, and the last layer's cross-attention. With no layers, each target gets the mean."""
+        if not self.decoder_layers:
+            return memory.mean(-2, keepdims=True), None
         for i in range(self.decoder_layers):
             layer = DecoderLayer(
                 self.heads, self.ffn_width, self.dropout, self.self_attention, name=f"{name}_decoder{i}"

@@ -35,7 +35,9 @@ def _literal(text: str, width: int) -> str:
 
 def explanation_figure(explanation: "Explanation") -> Figure:
     """The paper's Fig. 5 for one photo, above the attributes that decided."""
-    found, reasons = [a for a in explanation.attributes if a.attention is not None], explanation.reasons
+    maps = [(f"{name} ({score:.2f})", attention) for name, score, attention in explanation.attributes]
+    maps.append(("the class token's attention", explanation.rollout))
+    found, reasons = [(title, heat) for title, heat in maps if heat is not None], explanation.reasons
     rows = -(-(len(found) + 1) // 6)
     heights = [2.4] * rows + [0.6 + 0.25 * len(reasons)] * bool(reasons)
     figure = Figure((12, sum(heights) + 0.4), layout="constrained")
@@ -43,9 +45,9 @@ def explanation_figure(explanation: "Explanation") -> Figure:
     panels = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
     cells = [cell for panel in panels[:rows] for cell in panel.subplots(1, 6)]
     cells[0].imshow(explanation.pixels)
-    for cell, (name, score, attention) in zip(cells[1:], found, strict=False):
-        cell.imshow(overlay(explanation.pixels, np.asarray(attention)))
-        cell.set_title(_literal(f"{name} ({score:.2f})", 26), fontsize=9)
+    for cell, (title, attention) in zip(cells[1:], found, strict=False):
+        cell.imshow(overlay(explanation.pixels, attention))
+        cell.set_title(_literal(title, 26), fontsize=9)
     for cell in cells:
         cell.axis("off")
     if reasons:
@@ -102,4 +104,21 @@ def tsne_figure(features: Float[np.ndarray, "N D"], groups: np.ndarray) -> Figur
     axes = figure.subplots()
     axes.scatter(*points.T, c=[class_colour(group) for group in groups], s=16)
     axes.set(xticks=[], yticks=[])
+    return figure
+
+
+def sweep_figure(rows: Sequence[dict[str, Any]], columns: Sequence[str]) -> Figure:
+    """Each column's mean and spread for each trial, with any published figure as a hollow mark."""
+    figure = Figure((2.5 + 2.2 * len(columns), 1.2 + 0.3 * len(rows)), layout="constrained")
+    panels, places = figure.subplots(1, len(columns), sharey=True, squeeze=False)[0], range(len(rows))
+    for axes, column in zip(panels, columns, strict=True):
+        mean, spread, quoted = (np.array([row[column + x] for row in rows], float) for x in ("", " std", " published"))
+        axes.errorbar(mean, places, xerr=spread, fmt="o", color=BLUE, label="measured")
+        if np.isfinite(quoted).any():
+            axes.plot(quoted, places, "o", color=ORANGE, fillstyle="none", label="quoted from the paper")
+        axes.set_title(_literal(column, 24), fontsize=10)
+        axes.grid(alpha=0.3)
+    panels[0].set_yticks(places, [_literal(row["trial"], 44) for row in rows], fontsize=8)
+    panels[0].invert_yaxis()
+    figure.legend(*panels[-1].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     return figure

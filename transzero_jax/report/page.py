@@ -4,7 +4,6 @@ import base64
 import collections
 import io
 import itertools
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +28,6 @@ from transzero_jax.report import figures
 from transzero_jax.storage import load
 from transzero_jax.training.run_folder import Record, RunFolder
 
-log = logging.getLogger(__name__)
 THUMBNAIL = 160
 
 
@@ -54,15 +52,14 @@ def write_report(folder: Path, task: Task | None = None) -> None:
         results=results,
         tested=tested,
         histories=_histories(run.records()),
-        curve=_embed(figures.curve_figure(scored, calibration)),
+        curve=results["H"] is not None and _embed(figures.curve_figure(scored, calibration)),
         classes=_by_class(task, truth, guessed, classes[scored.seen]),
         confusions=_confusions(task, photos, truth, guessed),
-        **_inner_views(classifier, task, unseen),
+        **_inner_views(classifier, task, unseen, config.data.cache),
         settings=flatten(config.to_dict()),
     )
     with atomic(folder / "report.html") as partial:
         partial.write_text(page, "utf-8", "replace")
-    log.info("The model and its report.html are in %s", folder)
 
 
 def _embed(picture: Figure | np.ndarray) -> str:
@@ -79,10 +76,10 @@ def _histories(records: list[Record]) -> dict[str, str]:
     fold, final = ([r for r in records if r["stage"] == stage and "epoch" in r] for stage in ("validation-1", "final"))
     curves = {}
     if final:
-        losses = [key for key in final[0] if key.startswith("loss/") and max(r[key] for r in final) > 0]
+        losses = [key for key in final[0] if key.startswith("loss/") and min(r[key] for r in final) > 0]
         curves["Loss terms of the final training, unweighted"] = figures.history_figure(final, losses, "loss", log=True)
     for caption, history in (("Scores on the first validation fold", fold), ("Test scores after each epoch", final)):
-        if history and "H" in history[0]:
+        if history and history[0].get("H") is not None:
             curves[caption] = figures.history_figure(history, Results.METRICS, "%")
     return {caption: _embed(figure) for caption, figure in curves.items()}
 
@@ -114,14 +111,14 @@ def _thumbnail(task: Task, index: int) -> str:
     return _embed(load_pixels(task.photos[index], THUMBNAIL))
 
 
-def _inner_views(classifier: Classifier, task: Task, photos: Indices) -> dict[str, Any]:
+def _inner_views(classifier: Classifier, task: Task, photos: Indices, cache: bool) -> dict[str, Any]:
     """Attention maps and t-SNE, on a few photos of at most ten classes."""
     groups = dict(itertools.islice(by_class(photos, task.labels).items(), 10))
     samples = [group[:15] for group in groups.values()]
     chosen, colours = np.concatenate(samples), np.repeat(range(len(samples)), list(map(len, samples)))
     firsts = np.flatnonzero(np.diff(colours, prepend=-1))[:4]
     load_features = loaders.feature_loader(
-        [task.photos[i] for i in chosen], classifier.loaded_backbone, classifier.image_size
+        [task.photos[i] for i in chosen], classifier.loaded_backbone, classifier.image_size, cache
     )
 
     def look(features: Any) -> Any:
@@ -132,7 +129,7 @@ def _inner_views(classifier: Classifier, task: Task, photos: Indices) -> dict[st
     maps = []
     for row in () if attention is None else firsts:
         index, scores, weights = chosen[row], attributes[row], attention[row]
-        pixels = load_pixels(task.photos[index], THUMBNAIL)
+        pixels = load_pixels(task.photos[index], THUMBNAIL, classifier.loaded_backbone.crops)
         top = {task.table.attributes[i]: figures.overlay(pixels, weights[i]) for i in np.argsort(-scores)[:5]}
         maps.append([(task.table.names[task.labels[index]], _embed(pixels)), *((k, _embed(v)) for k, v in top.items())])
     order = sorted(stages, key=STAGES.index) if len(chosen) >= 4 else []

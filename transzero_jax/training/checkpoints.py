@@ -1,52 +1,73 @@
-"""A stage's training state on disk, through Orbax."""
+"""A stage's training state on disk, through Orbax. It is plain arrays, so any devices can resume it."""
 
+import contextlib
 import logging
 import shutil
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
+from transzero_jax.errors import InputError
 from transzero_jax.training.step import State
 
 log = logging.getLogger(__name__)
 
 
-class Checkpoints:
-    """The last two saves. Each holds the state, and beside it the stage's history as JSON."""
+@contextlib.contextmanager
+def _manager(folder: Path) -> Iterator[tuple[Any, Any]]:
+    """Orbax's argument types, and a manager that keeps the last two saves and waits for no other host."""
+    import orbax.checkpoint as ocp
 
-    def __init__(self, folder: Path) -> None:
-        import orbax.checkpoint as ocp
+    folder.mkdir(parents=True, exist_ok=True)
+    options = ocp.CheckpointManagerOptions(
+        max_to_keep=2,
+        create=False,
+        cleanup_tmp_directories=True,
+        enable_async_checkpointing=False,
+        multiprocessing_options=ocp.options.MultiprocessingOptions(active_processes={0}),
+    )
+    with ocp.CheckpointManager(folder.absolute(), options=options) as manager:
+        yield ocp.args, manager
 
-        self._ocp, self.folder = ocp, folder.absolute()
-        options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(self.folder, options=options)
 
-    def save(self, state: State, history: Any) -> None:
-        """Returns once the state is copied off the devices; the rest goes on in the background."""
-        args = self._ocp.args
-        items = args.Composite(state=args.StandardSave(state._asdict()), history=args.JsonSave(history))
-        self._manager.save(int(state.step), args=items)
+def _checksum(state: State) -> int:
+    return sum(zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(state))
 
-    def restore(self, like: State) -> tuple[State, Any] | None:
-        """The newest save that is whole, on the devices of `like`. A damaged one is moved aside."""
-        args = self._ocp.args
-        target = jax.tree.map(self._ocp.utils.to_shape_dtype_struct, like._asdict())
-        for step in sorted(self._manager.all_steps(), reverse=True):
-            try:
-                items = args.Composite(state=args.StandardRestore(target), history=args.JsonRestore())
-                saved = self._manager.restore(step, args=items)
-                return State(**saved["state"]), saved["history"]
-            except Exception as error:  # Orbax and TensorStore report damage by many kinds of error
-                damaged = self.folder / str(step)
-                aside = self.folder.with_name(f"damaged-{self.folder.name}-{step}")
-                log.warning(
-                    "%s is damaged (%s). It is now %s, and is passed over.", damaged, type(error).__name__, aside
-                )
-                shutil.rmtree(aside, ignore_errors=True)
-                damaged.rename(aside)
-                self._manager.reload()
-        return None
 
-    def close(self) -> None:
-        self._manager.close()
+def save(folder: Path, state: State, progress: Any) -> None:
+    """Writes the state, and `progress` beside it as JSON."""
+    state = jax.device_get(state)
+    notes = {"progress": progress, "checksum": _checksum(state)}
+    try:
+        with _manager(folder) as (args, manager):
+            items = args.Composite(state=args.StandardSave(state._asdict()), notes=args.JsonSave(notes))
+            manager.save(int(state.step), args=items)
+    except (OSError, ValueError) as error:
+        cause = "the disk is full" if "No space" in str(error) else " ".join(str(error).split())[:160]
+        raise InputError(
+            f"{folder} cannot be written ({cause}). Free some space, and repeat the command to go on."
+        ) from error
+
+
+def restore(folder: Path, like: State) -> tuple[State, Any] | None:
+    """The newest save that is whole. A damaged one is moved aside."""
+    steps = sorted((int(path.name) for path in folder.glob("*") if path.name.isdigit()), reverse=True)
+    for step in steps:
+        try:
+            with _manager(folder) as (args, manager):
+                target = args.StandardRestore(jax.device_get(like)._asdict())
+                saved = manager.restore(step, args=args.Composite(state=target, notes=args.JsonRestore()))
+            state = State(**saved["state"])
+            if _checksum(state) != saved["notes"]["checksum"]:
+                raise ValueError("wrong checksum")
+            return state, saved["notes"]["progress"]
+        except Exception as error:  # Orbax and TensorStore report damage by many kinds of error
+            damaged, aside = folder / str(step), folder.with_name(f"damaged-{folder.name}-{step}")
+            log.warning("%s is damaged (%s). It is now %s, and is passed over.", damaged, type(error).__name__, aside)
+            shutil.rmtree(aside, ignore_errors=True)
+            damaged.rename(aside)
+    return None

@@ -1,7 +1,7 @@
-"""The one training loop. It trains a stage of a run, and resumes it from its checkpoints."""
+"""The one training loop. It takes one trial, or several in step, through a stage, and resumes them."""
 
 import contextlib
-import math
+import itertools
 import signal
 import threading
 import time
@@ -10,81 +10,96 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 
-from transzero_jax.data.streams import prefetch, progress
+from transzero_jax import hosts
+from transzero_jax.data.streams import chunks, lagged, prefetch, progress
 from transzero_jax.data.task import Split
-from transzero_jax.errors import InputError
-from transzero_jax.training.checkpoints import Checkpoints
 from transzero_jax.training.learner import Learner
-from transzero_jax.training.run_folder import Record, RunFolder
-from transzero_jax.training.step import Context, State
+from transzero_jax.training.run_folder import Record
+from transzero_jax.training.trial import Course
 
 SAVE_SECONDS = 60
+Assess = Callable[[list[Course]], list[Record]]
+_polls = itertools.count()
 
 
-def train(
-    learner: Learner,
-    run: RunFolder,
-    stage: str,
-    split: Split,
-    context: Context,
-    epochs: int,
-    assess: Callable[[State, list[Record]], Record] = lambda state, history: {},
-    done: Callable[[list[Record]], bool] = lambda history: False,
-) -> tuple[State, list[Record]]:
-    """Trains for `epochs`, or until `done`. Each epoch's record has its mean losses and what `assess` adds."""
-    state, steps = learner.initial_state(), len(learner.batches(split, 0))
-    with contextlib.closing(Checkpoints(run.path / "checkpoints" / stage)) as checkpoints, _sigterm() as terminated:
-        state, saved = checkpoints.restore(state) or (state, {"epochs": [], "steps": []})
-        history, losses, saved_at = saved["epochs"], saved["steps"], time.monotonic()
-        run.log(stage, history)
+def train(learner: Learner, split: Split, courses: list[Course], assess: Assess | None = None) -> None:
+    """Trains until each course is done. An epoch's record has its mean losses, and what `assess` adds."""
+    for course in courses:
+        course.resume()
+    if not (pending := [course for course in courses if not course.done]):
+        return
+    steps, save_at = len(learner.order(split, 0)), time.monotonic() + SAVE_SECONDS
+    total, first = max(c.epochs for c in pending) * steps, min(int(c.state.step) for c in pending)
+    with _Sigterm() as sigterm, progress(courses[0].stage, total, "step", first) as bar:
+        while pending := [course for course in courses if not course.done]:
+            # Resumed trials may stand at different steps. The hindmost go first, until they meet the next.
+            epoch, start = min(course.position for course in pending)
+            stop = min(
+                (step for e, step in (c.position for c in pending) if e == epoch and step > start), default=steps
+            )
+            now = [course for course in pending if course.position == (epoch, start)]
+            batches = learner.order(split, epoch)[start:stop]
+            _advance(learner, split, now, batches, bar, lambda due=save_at: sigterm.poll() or time.monotonic() > due)  # type: ignore[misc]
 
-        def save() -> None:
-            nonlocal saved_at
-            checkpoints.save(state, {"epochs": list(history), "steps": _fetch(losses, stage)})
-            saved_at = time.monotonic()
-
-        with progress(stage, epochs * steps, "step", int(state.step)) as bar:
-            while len(history) < epochs and not done(history):
-                batches = learner.batches(split, len(history))[len(losses) :]
-                for batch in prefetch(lambda photos: learner.batch(split, photos), batches):
-                    state, terms = learner.step(state, batch, context)
-                    losses[-1:] = [*_fetch(losses[-1:], stage), terms]  # waits for the step before, not this one
-                    bar.update()
-                    if terminated.is_set() or time.monotonic() - saved_at > SAVE_SECONDS:
-                        save()
-                    if terminated.is_set():
-                        raise SystemExit(128 + signal.SIGTERM)
-                losses = _fetch(losses, stage)
-                means = {f"loss/{name}": float(np.mean([terms[name] for terms in losses])) for name in losses[0]}
-                record = {"stage": stage, "epoch": len(history) + 1, "step": int(state.step)} | means
-                history.append(record | assess(state, history))
-                losses = []
-                run.log(stage, history)
-                bar.set_postfix(
-                    {k: v for k, v in history[-1].items() if k in ("epoch", "loss/total", "H")}, refresh=False
-                )
-        save()
-    return state, history
+            if ended := [course for course in now if len(course.losses) == steps and not course.trial.error]:
+                for course, record in zip(ended, assess(ended) if assess else [{}] * len(ended), strict=True):
+                    course.end_epoch(record)
+                shown = {k: v for k, v in ended[0].history[-1].items() if k in ("epoch", "loss/total", "H")}
+                bar.set_postfix(shown, refresh=False)
+            began = time.monotonic()
+            for course in now:
+                if sigterm.arrived or began > save_at or course.done:
+                    course.save()
+            if began > save_at:  # saving takes at most a twentieth of the time
+                save_at = time.monotonic() + SAVE_SECONDS * max(1, (time.monotonic() - began) / 3)
+            if sigterm.arrived:
+                raise SystemExit(128 + signal.SIGTERM)
 
 
-def _fetch(losses: list[Any], stage: str) -> list[dict[str, float]]:
-    """Steps' loss terms as floats. One that is not finite stops the run."""
-    fetched = [{name: float(value) for name, value in terms.items()} for terms in jax.device_get(losses)]
-    for name in (name for terms in fetched for name, value in terms.items() if not math.isfinite(value)):
-        raise InputError(
-            f"The loss term {name} is not finite in stage {stage}; the last good checkpoint is kept. "
-            "Lower train.learning_rate, in a new --workdir."
-        )
-    return fetched
+def _advance(
+    learner: Learner, split: Split, courses: list[Course], batches: np.ndarray, bar: Any, pause: Callable[[], bool]
+) -> None:
+    """Steps through `batches`, or until `pause`. Courses that differ only at evaluation are trained once."""
+    keys = [tuple(jax.tree.leaves(course.numbers)) for course in courses]
+    distinct = dict(zip(keys, courses, strict=True))
+    dispatcher, groups = learner.dispatcher, chunks(batches, learner.dispatcher.steps)
+    dispatcher.load([c.state for c in distinct.values()], [c.numbers for c in distinct.values()], courses[0].context)
+
+    def dispatch() -> Iterator[tuple[int, Any]]:
+        parts = [(group, hosts.share(learner.rows(group))) for group in groups]
+        for count, batch in prefetch(lambda part: (len(part[0]), learner.batch(split, *part[1].T)), parts):
+            yield count, dispatcher.advance(batch, count)
+            bar.update(count)
+            if pause() or failed:
+                return
+
+    losses: list[list[dict[str, float]]] = [[] for _ in distinct]
+    failed = False
+    for count, terms in lagged(dispatch()):  # reads a call's losses only once the next is under way
+        values = np.reshape(list(jax.device_get(terms).values()), (len(terms), dispatcher.slots, -1))[..., :count]
+        for slot, own in enumerate(losses):
+            own += [dict(zip(terms, step, strict=True)) for step in values[:, slot].T.tolist()]
+        failed = not np.isfinite(values[:, : len(losses)]).all()
+    outcomes = dict(zip(distinct, zip(dispatcher.unload(), losses, strict=True), strict=True))
+    for course, key in zip(courses, keys, strict=True):
+        state, steps = outcomes[key]
+        course.take(state if course is distinct[key] else jax.tree.map(lambda x: x.copy(), state), steps)
 
 
-@contextlib.contextmanager
-def _sigterm() -> Iterator[threading.Event]:
-    """An event that SIGTERM sets, where this thread may catch signals."""
-    event = threading.Event()
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGTERM, lambda *_: event.set())
-            stack.callback(signal.signal, signal.SIGTERM, previous or signal.SIG_DFL)
-        yield event
+class _Sigterm(contextlib.ExitStack):
+    """Notes a SIGTERM. With several hosts, JAX's runtime catches it on any, and has all stop at one step."""
+
+    arrived = False
+
+    def __enter__(self) -> "_Sigterm":
+        if hosts.count() == 1 and threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "arrived", True))
+            self.callback(signal.signal, signal.SIGTERM, previous or signal.SIG_DFL)
+        return self
+
+    def poll(self) -> bool:
+        if hosts.count() > 1 and multihost_utils.reached_preemption_sync_point(next(_polls)):
+            self.arrived = True
+        return self.arrived

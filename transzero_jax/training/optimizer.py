@@ -1,28 +1,26 @@
-"""Optimisers and learning-rate schedules."""
+"""Optimisers and learning-rate schedules, from numbers that may be traced."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-Schedule = Callable[[Float[Array, ""]], Float[Array, ""]]
+
+def make_optimizer(name: str, rate: Any, decay: Any = 0.0, momentum: Any = 0.9) -> optax.GradientTransformation:
+    """As in PyTorch, Adam and SGD add the L2 decay to the gradient. `momentum` is also Adam's first beta."""
+    if name == "adamw":
+        return optax.adamw(rate, momentum, weight_decay=decay)
+    descent = optax.adam(rate, momentum) if name == "adam" else optax.sgd(rate, momentum)
+    return optax.chain(optax.add_decayed_weights(decay), descent)
 
 
-def adam(learning_rate: float, weight_decay: float) -> optax.GradientTransformation:
-    """PyTorch's Adam: the L2 decay is added to the gradient."""
-    return optax.chain(optax.add_decayed_weights(weight_decay), optax.adam(learning_rate))
-
-
-def make_optimizer(name: str, rates: dict[str, float], weight_decay: float) -> optax.GradientTransformation:
-    """An optimiser of {"model": ..., "backbone": ...}, with a learning rate for each."""
-    make = adam if name == "adam" else optax.adamw
-    parts = {part: make(rate, weight_decay=weight_decay) for part, rate in rates.items()}
-    return optax.multi_transform(parts, lambda params: {part: part for part in params})  # type: ignore[arg-type]
-
-
-# The factor on the learning rate, by the share of the run that is done.
-SCHEDULES: dict[str, Schedule] = {
-    "constant": jnp.ones_like,
-    "cosine": lambda done: jnp.minimum(0.1 + 9 * done, 1) * (1 + jnp.cos(jnp.pi * done)) / 2,
+# The factor on the learning rate, by the epochs that are done and those that are planned.
+SCHEDULES: dict[str, Callable[[Float[Array, ""], Float[Array, ""]], Float[Array, ""]]] = {
+    "constant": lambda done, _: jnp.ones_like(done),
+    "cosine": lambda done, planned: (
+        jnp.minimum(0.1 + 9 * done / planned, 1) * (1 + jnp.cos(jnp.pi * done / planned)) / 2
+    ),
+    "halving": lambda done, _: 0.5 ** jnp.minimum(done // 10, 4),
 }

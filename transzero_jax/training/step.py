@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import flax.struct
 import jax
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from ml_collections import ConfigDict
 
-from transzero_jax import runtime
 from transzero_jax.models.outputs import Outputs
-from transzero_jax.training.losses import Loss, Scalar
-from transzero_jax.training.optimizer import Schedule
+from transzero_jax.training.losses import Batch, Loss, Scalar
+from transzero_jax.training.optimizer import SCHEDULES, make_optimizer
 
-# (params, constants, inputs, class attributes, dropout key or None) -> outputs
+# (params, constants, inputs, class attributes, key for dropout and flips or None) -> outputs
 Forward = Callable[[Any, Any, Any, Float[Array, "C A"], PRNGKeyArray | None], Outputs]
 
 
@@ -25,40 +26,56 @@ class State(NamedTuple):
 
 
 class Context(NamedTuple):
-    """All that stays the same. It is an argument, so that validation folds share one compilation."""
+    """What a split fixes. It is an argument, so that validation folds share one compilation."""
 
-    key: PRNGKeyArray
-    steps: Int[Array, ""]
+    epoch_steps: Int[Array, ""]
     constants: Any
     class_attributes: Float[Array, "C A"]
     seen: Bool[Array, " C"]
 
 
-class Batch(NamedTuple):
-    inputs: Any
-    labels: Int[Array, " B"]
-    mask: Bool[Array, " B"]
+class Numbers(flax.struct.PyTreeNode):
+    """The settings that a step reads. Trials that differ only in its leaves share one compilation."""
+
+    seed: int
+    epochs: int
+    loss: Loss
+    rates: dict[str, tuple[float, float]]
+    momentum: float
+    optimizer_name: str = flax.struct.field(False)
+    schedule: str = flax.struct.field(False)
+
+    @classmethod
+    def of(cls, config: ConfigDict) -> "Numbers":
+        train, parts = config.train, {"model": config.train, "backbone": config.backbone}
+        rates = {name: (part.learning_rate, part.weight_decay) for name, part in parts.items()}
+        loss = Loss(**config.loss)
+        return cls(config.seed, train.epochs, loss, rates, train.momentum, train.optimizer, train.schedule)
+
+    def key(self, step: Int[Array, ""]) -> PRNGKeyArray:
+        return jax.random.fold_in(jax.random.fold_in(jax.random.key(self.seed), 1), step)
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        """An optimiser of {"model": ..., "backbone": ...}, with a learning rate and a decay for each."""
+        parts = {name: make_optimizer(self.optimizer_name, *rate, self.momentum) for name, rate in self.rates.items()}
+        return optax.multi_transform(parts, lambda params: {name: name for name in params})  # type: ignore[arg-type]
 
 
-def make_step(
-    forward: Forward,
-    loss: Loss,
-    optimizer: optax.GradientTransformation,
-    schedule: Schedule,
-    precision: str = "float32",
-) -> Callable[[State, Batch, Context], tuple[State, dict[str, Scalar]]]:
-    """The jitted step. It donates the state, and is data-parallel wherever the batch is sharded."""
+Step = Callable[[State, Batch, Context, Numbers], tuple[State, dict[str, Scalar]]]
 
-    def step(state: State, batch: Batch, context: Context) -> tuple[State, dict[str, Scalar]]:
-        def objective(params: Any) -> tuple[Scalar, dict[str, Scalar]]:
-            key = jax.random.fold_in(context.key, state.step)
-            outputs = forward(params, context.constants, batch.inputs, context.class_attributes, key)
-            terms = loss(outputs, batch.labels, batch.mask, context.seen)
-            return terms["total"], terms
 
-        gradients, terms = jax.grad(objective, has_aux=True)(state.params)
-        updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.params)
-        params = optax.tree.add_scale(state.params, schedule(state.step / context.steps), updates)
-        return State(state.step + 1, params, optimizer_state), terms
+def descend(
+    forward: Forward, state: State, batch: Batch, context: Context, numbers: Numbers
+) -> tuple[State, dict[str, Scalar]]:
+    """One step of gradient descent, and the loss terms before it. With `forward` bound, it is a `Step`."""
 
-    return runtime.jit(step, precision, donate_argnums=0)
+    def objective(params: Any) -> tuple[Scalar, dict[str, Scalar]]:
+        outputs = forward(params, context.constants, batch.inputs, context.class_attributes, numbers.key(state.step))
+        terms = numbers.loss(outputs, batch, context.seen)
+        return terms["total"], terms
+
+    gradients, terms = jax.grad(objective, has_aux=True)(state.params)
+    updates, optimizer_state = numbers.optimizer.update(gradients, state.optimizer, state.params)
+    factor = SCHEDULES[numbers.schedule](state.step / context.epoch_steps, numbers.epochs)  # type: ignore[arg-type]
+    return State(state.step + 1, optax.tree.add_scale(state.params, factor, updates), optimizer_state), terms

@@ -4,14 +4,15 @@ import itertools
 
 import numpy as np
 
+from transzero_jax import hosts
 from transzero_jax.data.task import Split
 from transzero_jax.evaluation.calibration import fit_calibration, fit_temperature
 from transzero_jax.evaluation.metrics import Scored
 from transzero_jax.evaluation.stored import save_scores
 from transzero_jax.training.learner import Learner
 from transzero_jax.training.loop import train
-from transzero_jax.training.run_folder import Record, RunFolder
-from transzero_jax.training.step import State
+from transzero_jax.training.run_folder import Record
+from transzero_jax.training.trial import Course, Trial
 
 # What ESZSL chooses among, where a trained model chooses among epochs.
 RIDGES = [
@@ -19,43 +20,50 @@ RIDGES = [
 ]
 
 
-def validate(learner: Learner, run: RunFolder, folds: list[Split]) -> Record:
-    """The candidate with the best AUSUC, which needs no calibration, with its means over the folds."""
-    histories = [_fold(learner, run, f"validation-{i}", fold, keep=i == 1) for i, fold in enumerate(folds, 1)]
-    # Of equals, the last: the loss still falls where accuracy has no more to show.
-    best = max(reversed(list(zip(*histories, strict=False))), key=lambda records: sum(r["AUSUC"] for r in records))
-    fitted = ("acc", "U", "S", "H", "AUSUC", "calibration", "temperature")
-    return {
-        **{key: best[0][key] for key in ("epoch", *RIDGES[0]) if key in best[0]},
-        **{key: float(np.mean([record[key] for record in best])) for key in fitted},
-        "folds": len(folds),
-        "held_out_classes": int((~learner.task.seen(folds[0])).sum()),
-    }
+def validate(learner: Learner, trials: list[Trial], folds: list[Split]) -> None:
+    """Gives each trial the candidate with the best AUSUC, which needs no calibration, and its means over the folds."""
+    histories: dict[Trial, list[list[Record]]] = {trial: [] for trial in trials}
+    for i, fold in enumerate(folds, 1):
+        for course in _fold(learner, [trial for trial in trials if not trial.error], f"validation-{i}", fold):
+            histories[course.trial].append(course.history)
+    for trial in (trial for trial in trials if not trial.error):
+        # Of equals, the last: the loss still falls where accuracy has no more to show.
+        candidates = reversed(list(zip(*histories[trial], strict=False)))
+        best = max(candidates, key=lambda records: sum(record["AUSUC"] for record in records))
+        fitted = ("acc", "U", "S", "H", "AUSUC", "calibration", "temperature")
+        trial.validation = {
+            **{key: best[0][key] for key in ("epoch", *RIDGES[0]) if key in best[0]},
+            **{key: float(np.mean([record[key] for record in best])) for key in fitted},
+            "folds": len(folds),
+            "held_out_classes": int((~learner.task.seen(folds[0])).sum()),
+        }
 
 
-def _fold(learner: Learner, run: RunFolder, stage: str, split: Split, keep: bool) -> list[Record]:
-    """A record for each candidate. With `keep`, the best one's scores are stored for the report."""
+def _fold(learner: Learner, trials: list[Trial], stage: str, split: Split) -> list[Course]:
+    """Courses with a record for each candidate. The first fold's best scores are stored for the report."""
 
-    def assess(scored: Scored, earlier: list[Record]) -> Record:
+    def record(course: Course, parts: tuple[tuple[np.ndarray, Scored], ...]) -> Record:
+        scores, scored = np.concatenate([scores for scores, _ in parts]), Scored.join([scored for _, scored in parts])
         calibration = fit_calibration(scored)
-        record = scored.metrics(calibration)
-        if keep and all(record["AUSUC"] >= other["AUSUC"] for other in earlier):
-            save_scores(run.path / "validation.safetensors", scored, split, calibration)
-        return record | {"calibration": calibration, "temperature": fit_temperature(scored, calibration)}
+        metrics = scored.metrics(calibration)
+        is_best = all(metrics["AUSUC"] >= earlier["AUSUC"] for earlier in course.history)
+        if stage == "validation-1" and is_best and hosts.is_writer():
+            save_scores(course.trial.run.path / "validation.safetensors", scored, split, calibration)
+        return metrics | {"calibration": calibration, "temperature": fit_temperature(scores, scored, calibration)}
 
+    def scores(courses: list[Course]) -> "zip[tuple]":
+        return zip(*learner.scores(split, [learner.trained(course) for course in courses]), strict=True)
+
+    if not trials:
+        return []
     if not learner.trains:
-        moments, history = learner.moments(split), list[Record]()
-        for ridges in RIDGES:
-            scored = learner.score(split, {"model": {}}, learner.context(split, learner.model.clone(**ridges), moments))
-            history.append({"stage": stage} | ridges | assess(scored, history))
-        run.log(stage, history)
-        return history
-
-    def assess_epoch(state: State, earlier: list[Record]) -> Record:
-        return assess(learner.score(split, state.params, context), earlier)
-
-    def stale(history: list[Record]) -> bool:
-        return bool(history) and len(history) - 1 - int(np.argmax([r["AUSUC"] for r in history])) >= settings.patience
-
-    context, settings = learner.context(split), learner.config.train
-    return train(learner, run, stage, split, context, settings.epochs, assess_epoch, stale)[1]
+        courses = learner.start(trials * len(RIDGES), split, stage, [learner.model.clone(**r) for r in RIDGES])
+        for ridges, parts in zip(RIDGES, scores(courses), strict=True):
+            courses[0].history.append({"stage": stage} | ridges | record(courses[0], parts))
+        trials[0].run.log(stage, courses[0].history)
+        return courses[:1]
+    courses = learner.start(trials, split, stage)
+    for course in courses:
+        course.patience = course.trial.config.train.patience
+    train(learner, split, courses, lambda ended: list(map(record, ended, scores(ended))))
+    return courses

@@ -1,0 +1,110 @@
+"""Kills, a full disk, and run folders in a bucket."""
+
+import errno
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import fsspec
+import pytest
+from conftest import MIXTURES, ROOT, assert_same_model, flags, train, write_photo
+
+import transzero_jax as tz
+from transzero_jax.remote import Mirror
+from transzero_jax.training import loop
+from transzero_jax.training.dispatch import Dispatcher
+
+pytestmark = pytest.mark.usefixtures("no_report")
+# Imports once, and forks a run for each line that it reads. It saves after every step, so kills meet saves.
+FORKER = """
+import os, sys
+import orbax.checkpoint, tensorboardX, scipy.io, scipy.optimize
+import transzero_jax.cli, transzero_jax.report, transzero_jax.training.protocol
+transzero_jax.training.loop.SAVE_SECONDS, transzero_jax.report.write_report = 0, lambda *_: None
+for _ in sys.stdin:
+    if not (child := os.fork()):
+        os.dup2(2, 1)
+        os._exit(transzero_jax.cli.main())
+    print(child, flush=True)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+"""
+
+
+def test_twenty_kills_change_no_bit(run, settings, tmp_path):
+    """Each kill comes a random moment after the run's next write: to the feature cache, or to a checkpoint."""
+    folder, cache, rng = tmp_path / "run", tmp_path / "cache", random.Random(0)
+    command = [sys.executable, "-c", FORKER, "train", "--config=cub:best", f"--workdir={folder}", *flags(settings)]
+    compiled = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "compiled"), "TRANSZERO_CACHE": str(cache)}
+    compiled["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+
+    def written():
+        return {*cache.glob("features/*/*"), *folder.glob("checkpoints/*/[0-9]*")}
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=ROOT, env=os.environ | compiled, **pipes) as forker:
+        for kill in range(21):
+            before, deadline = written(), time.monotonic() + 100
+            print(file=forker.stdin, flush=True)
+            child = int(forker.stdout.readline())
+            if kill < 20:
+                while written() <= before:
+                    assert time.monotonic() < deadline
+                    time.sleep(0.001)
+                time.sleep(rng.uniform(0, 0.002 if kill < 3 else 0.08))
+                os.kill(child, signal.SIGKILL)
+            assert int(forker.stdout.readline()) == (-signal.SIGKILL if kill < 20 else 0)
+    assert_same_model(run, folder)
+
+
+def stop_after(monkeypatch, steps, stop):
+    advance, calls = Dispatcher.advance, iter(range(10**6))
+    monkeypatch.setattr(Dispatcher, "advance", lambda *a: (next(calls) == steps and stop(), advance(*a))[1])
+
+
+def test_a_full_disk_is_named_and_costs_nothing(run, settings, tmp_path, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch, pytest.raises(tz.InputError, match="the disk is full"):
+        patch.setattr(loop, "SAVE_SECONDS", 0)
+        stop_after(patch, 2, lambda: patch.setattr(Path, "write_text", full) or patch.setattr(os, "rename", full))
+        train("cub:best", settings, tmp_path)
+    assert (tmp_path / "checkpoints/validation-1/2").is_dir()
+    train("cub:best", settings, tmp_path)
+    assert_same_model(run, tmp_path)
+
+
+def test_a_run_in_a_bucket_resumes_on_a_new_machine(run, settings, tmp_path, monkeypatch):
+    url, photo = "memory://bucket/run", write_photo(tmp_path / "a.png", MIXTURES[9], 0)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        stop_after(patch, 14, lambda: os.kill(os.getpid(), signal.SIGTERM))
+        train("cub:best", settings, url)
+    shutil.rmtree(Mirror(url).folder)
+    with pytest.raises(tz.InputError, match="memory://bucket/run holds a run with seed=0"):
+        train("cub:best", settings, url, seed=1)
+    with monkeypatch.context() as patch:
+        stop_after(patch, 14, lambda: pytest.fail("it started again from the beginning"))
+        train("cub:best", settings, url)
+    fsspec.filesystem("memory").get("/bucket/run", str(tmp_path / "fetched"), recursive=True)
+    assert_same_model(run, tmp_path / "fetched")
+    assert tz.load(url).predict(photo) == tz.load(run).predict(photo)
+
+
+def test_of_two_runs_in_one_bucket_the_older_stops(settings, monkeypatch):
+    stop_after(monkeypatch, 1, Mirror("memory://bucket/shared").claim)
+    with pytest.raises(tz.InputError, match="taken over by a newer run"):
+        train("cub:best", settings, "memory://bucket/shared")
+    assert not fsspec.filesystem("memory").exists("/bucket/shared/checkpoints")
+
+
+def test_a_run_records_what_made_it(run):
+    started = json.loads((run / "run.json").read_text())
+    assert started["split"]["train"] == 45 and started["versions"]["transzero_jax"] == tz.__version__
+    if (ROOT / ".git").exists():
+        assert started["commit"][:40] == subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=ROOT, text=True)[:40]

@@ -1,0 +1,117 @@
+"""Several hosts that train one run. With one host, all of this does nothing.
+
+Only the training step spans the hosts. Each loads and scores its share of the photos on its own
+devices, and the first alone touches the run's folder.
+"""
+
+import contextlib
+import functools
+import json
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding
+
+from transzero_jax.errors import InputError
+
+T = TypeVar("T")
+P = ParamSpec("P")
+_alone = False
+
+
+def connect(coordinator: str | None = None, count: int | None = None, index: int | None = None) -> None:
+    """Joins the other hosts. Without a `coordinator`, JAX finds them on a TPU pod or under Slurm."""
+    given = {"cluster_detection_method": "deactivate", "coordinator_bind_address": coordinator} if coordinator else {}
+    try:
+        jax.distributed.initialize(coordinator, count, index, shutdown_timeout_seconds=60, **given)  # type: ignore[arg-type]
+    except (ValueError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(f"The hosts could not join ({cause}). Check --coordinator, --hosts and --host.") from error
+
+
+def count() -> int:
+    return 1 if _alone else jax.process_count()
+
+
+def is_writer() -> bool:
+    return jax.process_index() == 0
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """For work that one host does without the others."""
+    global _alone
+    before, _alone = _alone, True
+    try:
+        yield
+    finally:
+        _alone = before
+
+
+def share(items: Any) -> Any:
+    """This host's part of a sequence. The parts are consecutive."""
+    size = -(-len(items) // count())
+    return items if count() == 1 else items[jax.process_index() * size :][:size]
+
+
+def gather(tree: T) -> T:
+    """All hosts' arrays, of equal shapes, joined along the first axis in NumPy."""
+    tree = jax.device_get(tree)
+    return tree if count() == 1 else multihost_utils.process_allgather(tree, tiled=True)
+
+
+def from_writer(tree: T) -> T:
+    return tree if count() == 1 else multihost_utils.broadcast_one_to_all(jax.device_get(tree))
+
+
+def agreed(work: Callable[[], T]) -> list[T]:
+    """Each host's result, which must be JSON. Bad input that one host meets stops all, with its message."""
+    if count() == 1:
+        return [work()]
+    try:
+        outcome = {"result": work()}
+    except (InputError, OSError) as error:
+        outcome = {"error": str(error)}  # type: ignore[dict-item]
+    text = json.dumps(outcome).encode()
+    rows = gather(np.frombuffer(text.ljust(gather(np.array([len(text)])).max()), np.uint8)[None])
+    outcomes = [json.loads(row.tobytes()) for row in rows]
+    for failed in (outcome for outcome in outcomes if "error" in outcome):
+        raise InputError(failed["error"])
+    return [outcome["result"] for outcome in outcomes]
+
+
+def by_writer(work: Callable[P, T]) -> Callable[P, T]:
+    """The first host does `work` alone, and all get its result."""
+
+    @functools.wraps(work)
+    def call(*arguments: P.args, **options: P.kwargs) -> T:
+        return agreed(alone()(lambda: work(*arguments, **options) if is_writer() else None))[0]  # type: ignore[return-value]
+
+    return call
+
+
+def join(tree: T) -> T:
+    """Each host's arrays as parts of global ones, without a copy."""
+    return _regroup(tree, jax.devices(), count())
+
+
+def local(tree: T) -> T:
+    """This host's copy of replicated global arrays."""
+    return _regroup(tree, jax.local_devices(), 1)
+
+
+def _regroup(tree: T, devices: list[Any], parts: int) -> T:
+    if count() == 1:
+        return tree
+    mesh = Mesh(np.array(sorted(devices, key=lambda device: device.process_index)), ("batch",))
+
+    def regroup(x: Any) -> Any:
+        spec = x.sharding.spec
+        shape = (len(x) * parts, *x.shape[1:]) if any(spec) else x.shape
+        shards = [shard.data for shard in x.addressable_shards]
+        return jax.make_array_from_single_device_arrays(shape, NamedSharding(mesh, spec), shards)
+
+    return jax.tree.map(regroup, tree)

@@ -1,0 +1,93 @@
+"""A sweep's table and plot, from whichever trials have finished."""
+
+import dataclasses
+import html
+import io
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from transzero_jax.config.defaults import flatten
+from transzero_jax.evaluation.results import Results
+from transzero_jax.files import atomic
+from transzero_jax.predictions import printable, write_csv
+from transzero_jax.remote import is_remote, reach
+from transzero_jax.sweeps.plan import Plan
+
+RANKED_BY = "validation.AUSUC"
+
+
+@dataclasses.dataclass(frozen=True)
+class Summary:
+    """A row has "trial", "seeds", "about", and for each column its mean, "<column> std" and "<column> published"."""
+
+    rows: list[dict[str, Any]]
+    columns: tuple[str, ...]
+    errors: list[str]
+
+    def __str__(self) -> str:
+        def cell(row: dict[str, Any], column: str) -> str:
+            mean, spread, quoted = (row[column + suffix] for suffix in ("", " std", " published"))
+            parts = {"{:.1f}": mean, "± {:.1f}": spread, "[{:.1f}]": quoted}
+            return " ".join(form.format(value) for form, value in parts.items() if value is not None) or "-"
+
+        table = [["trial", "seeds", *self.columns]]
+        table += [[printable(row["trial"]), row["seeds"], *(cell(row, c) for c in self.columns)] for row in self.rows]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
+        lines.append(
+            "Mean ± standard deviation over seeds; "
+            + ("ranked by validation." if RANKED_BY in self.columns else "in the file's order.")
+        )
+        if any(row[f"{column} published"] is not None for row in self.rows for column in self.columns):
+            lines.append("[Quoted from the paper, on its own data and backbone, at its best test epoch.]")
+        return "\n".join([*lines, *dict.fromkeys(row["about"] for row in self.rows if row["about"])])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
+
+
+def summarise(plan: Plan, folder: str) -> Summary:
+    """Writes summary.csv and summary.png. Test scores are shown, but only validation ranks."""
+    finished = {
+        label: [result for trial in trials if not trial.error and (result := _read(f"{trial.run}/results.json"))]
+        for label, trials in plan.trials.items()
+    }
+    validated = any("validation" in result for results in finished.values() for result in results)
+    columns, rows = (RANKED_BY,) * validated + plan.columns, []
+    for label, results in finished.items():
+        row: dict[str, Any] = {"trial": label, "seeds": f"{len(results)} of {len(plan.trials[label])}"}
+        published = dict(zip(plan.columns, plan.published.get(label, ()), strict=False))
+        for column in columns:
+            values = [value for result in results if (value := flatten(result).get(column)) is not None]
+            row[column] = float(np.mean(values)) if values else None
+            row[f"{column} std"] = float(np.std(values, ddof=1)) if len(values) > 1 else None
+            row[f"{column} published"] = published.get(column)
+        rows.append(row | {"about": Results(results[0]).describe()[0] if results else ""})
+    ranked = sorted(rows, key=lambda row: -(row.get(RANKED_BY) or 0))
+
+    if any(finished.values()):
+        from transzero_jax.report.figures import sweep_figure
+
+        write_csv(table := io.StringIO(), [list(rows[0]), *(list(row.values()) for row in ranked)])
+        sweep_figure(rows, columns).savefig(plot := io.BytesIO(), format="png")
+        _write(f"{folder}/summary.csv", table.getvalue().encode("utf-8-sig"))
+        _write(f"{folder}/summary.png", plot.getvalue())
+    failed = [trial for trials in plan.trials.values() for trial in trials if trial.error]
+    return Summary(ranked, columns, [f"{trial.config.name}: {trial.error}" for trial in failed])
+
+
+def _read(place: str) -> dict[str, Any] | None:
+    with reach(place) as (files, path):
+        return json.loads(files.cat_file(path)) if files.exists(path) else None
+
+
+def _write(place: str, content: bytes) -> None:
+    if is_remote(place):
+        with reach(place) as (files, path):
+            files.pipe_file(path, content)
+    else:
+        with atomic(Path(place).expanduser()) as partial:
+            partial.write_bytes(content)

@@ -1,0 +1,82 @@
+"""Compiling a step for the devices: one run over all of them, or several trials side by side."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import PartitionSpec
+from jaxtyping import Array, Float, Int
+
+from transzero_jax import hosts, runtime
+from transzero_jax.training.losses import Batch
+from transzero_jax.training.step import Context, Numbers, State, Step
+
+Terms = dict[str, Float[Array, "*slots steps"]]
+
+
+class Dispatcher:
+    """One compiled, donating call takes up to `steps` steps for each of `trials`.
+
+    A single trial is data-parallel over the devices of all hosts. Several are divided among this
+    host's devices, and all read the same batch.
+    """
+
+    def __init__(self, step: Step, precision: str, steps: int = 1, trials: int = 1) -> None:
+        self.step, self.steps, self.stacked = step, steps, trials > 1
+        self.slots = runtime.padded_size(trials) if self.stacked else 1
+        function: Any = self._several_steps
+        if self.stacked:
+            mine, shared = PartitionSpec("batch"), PartitionSpec()
+            specs = {"in_specs": (mine, shared, shared, mine, mine), "out_specs": mine}
+            function = jax.shard_map(self._several_trials, mesh=runtime.sharding().mesh, check_vma=False, **specs)  # type: ignore[call-overload]
+        self._call = runtime.jit(function, precision, donate_argnums=0)
+
+    def _several_steps(
+        self, state: State, batches: Batch, context: Context, numbers: Numbers, count: Int[Array, ""]
+    ) -> tuple[State, Terms]:
+        """The first `count` batches. Their rows are interleaved, so that each is spread over all devices."""
+
+        def one(state: State, i: Any) -> tuple[State, Any]:
+            batch = jax.tree.map(lambda x: x.reshape(-1, self.steps, *x.shape[1:])[:, i], batches)
+            return self.step(state, batch, context, numbers)
+
+        if self.steps == 1 and not self.stacked:
+            state, terms = one(state, 0)
+            return state, {name: value[None] for name, value in terms.items()}
+
+        def body(i: Array, carried: tuple[State, Terms]) -> tuple[State, Terms]:
+            state, terms = one(carried[0], i if self.steps > 1 else 0)
+            return state, {name: carried[1][name].at[i].set(value) for name, value in terms.items()}
+
+        names = jax.eval_shape(one, state, 0)[1]
+        return jax.lax.fori_loop(0, count, body, (state, {name: jnp.zeros(self.steps) for name in names}))
+
+    def _several_trials(
+        self, states: State, batches: Batch, context: Context, numbers: Numbers, counts: Int[Array, " slots"]
+    ) -> tuple[State, Terms]:
+        return jax.lax.map(lambda x: self._several_steps(x[0], batches, context, *x[1:]), (states, numbers, counts))
+
+    def load(self, states: Sequence[State], numbers: Sequence[Numbers], context: Context) -> None:
+        """Takes the trials on. A single state is used up."""
+        self._trials, self._context = len(states), hosts.join(runtime.replicate(context))
+        self._state, self._numbers = self._pack(states), self._pack(numbers)
+
+    def _pack(self, trees: Sequence[Any]) -> Any:
+        if not self.stacked:
+            return hosts.join(runtime.replicate(jax.tree.map(jnp.asarray, trees[0])))
+        padded = [*trees, *trees[-1:] * (self.slots - len(trees))]
+        return runtime.shard(jax.tree.map(lambda *leaves: np.stack(leaves), *jax.device_get(padded)))
+
+    def advance(self, batches: Batch, count: int) -> Terms:
+        counts = np.where(np.arange(self.slots) < self._trials, count, 0) if self.stacked else count
+        self._state, terms = self._call(self._state, hosts.join(batches), self._context, self._numbers, counts)
+        return terms
+
+    def unload(self) -> list[State]:
+        state, self._state = hosts.local(self._state), None
+        if not self.stacked:
+            return [state]
+        stack = jax.device_get(state)
+        return [runtime.replicate(jax.tree.map(lambda x, i=i: x[i], stack)) for i in range(self._trials)]
