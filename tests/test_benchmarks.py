@@ -49,11 +49,11 @@ def test_real_split_files(name, tmp_path):
 def test_batches():
     labels = np.repeat(np.arange(40), np.arange(40) + 1)
     photos = np.arange(len(labels))
-    shuffled = epoch_batches(photos, labels, 50, False, seed=0, epoch=0)
+    shuffled = epoch_batches(photos, labels, 50, "shuffled", np.random.default_rng(0))
     assert shuffled.shape == (16, 50) and len(set(shuffled.flat)) == 800
-    assert (shuffled != epoch_batches(photos, labels, 50, False, seed=0, epoch=1)).any()
+    assert (shuffled != epoch_batches(photos, labels, 50, "shuffled", np.random.default_rng(1))).any()
     for size, classes, each in ((50, 40, 1), (100, 40, 2), (16, 16, 1)):
-        for batch in epoch_batches(photos, labels, size, True, seed=0, epoch=0):
+        for batch in epoch_batches(photos, labels, size, "balanced", np.random.default_rng(0)):
             assert np.unique(labels[batch], return_counts=True)[1].tolist() == [each] * classes
 
 

@@ -104,14 +104,14 @@ def test_eszsl_is_the_textbook_solution(sample):
     np.testing.assert_allclose(scores, expected, atol=1e-4)
 
 
-def test_prototypes_are_a_ridge_regression_in_whitened_space(sample):
+def test_prototypes_are_a_kernel_ridge_regression_in_whitened_space(sample):
     from scipy.linalg import sqrtm
-    from sklearn.linear_model import Ridge
+    from sklearn.kernel_ridge import KernelRidge
     from sklearn.metrics.pairwise import cosine_similarity
 
     features, labels, measured, x, z = sample
     white = x @ np.linalg.inv(sqrtm(x.T @ x / 53 + 2 * np.eye(6)))
     means = np.stack([white[labels == c].mean(0) for c in range(5)])
-    predicted = Ridge(0.3, fit_intercept=False).fit(z, means - means.mean(0)).predict(z)
-    ours = Prototypes().apply({"constants": Prototypes.solve(measured, z, (2, 0.3))}, features.pooled, z)
+    predicted = KernelRidge(0.3, kernel="rbf", gamma=0.7 / 2).fit(z, means - means.mean(0)).predict(z)
+    ours = Prototypes(0.7).apply({"constants": Prototypes(0.7).solve(measured, z, (2, 0.3))}, features.pooled, z)
     np.testing.assert_allclose(ours, cosine_similarity(white - means.mean(0), predicted), atol=1e-4)

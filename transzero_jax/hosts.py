@@ -26,7 +26,9 @@ def connect(coordinator: str | None = None, count: int | None = None, index: int
     """Joins the other hosts. Without a `coordinator`, JAX finds them on a TPU pod or under Slurm."""
     given = {"cluster_detection_method": "deactivate", "coordinator_bind_address": coordinator} if coordinator else {}
     try:
-        jax.distributed.initialize(coordinator, count, index, shutdown_timeout_seconds=60, **given)  # type: ignore[arg-type]
+        jax.distributed.initialize(
+            coordinator, count, index, heartbeat_timeout_seconds=30, shutdown_timeout_seconds=30, **given
+        )  # type: ignore[arg-type]
     except (ValueError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise InputError(f"The hosts could not join ({cause}). Check --coordinator, --hosts and --host.") from error

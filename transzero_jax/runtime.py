@@ -32,6 +32,12 @@ def prepare() -> None:
             ctypes.CDLL(None).mallopt(setting, value)
 
 
+def release_memory() -> None:
+    """Hands back what one phase of a run has freed, since the next needs blocks of other sizes."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def on_cpu() -> bool:
     prepare()
     return jax.default_backend() == "cpu"
@@ -81,6 +87,11 @@ def replicate(tree: T) -> T:
 def padded_size(batch_size: int, parts: int = 1) -> int:
     """The next size that divides into `parts`, each of which divides among the devices."""
     return batch_size + -batch_size % (parts * sharding().num_devices)
+
+
+def scoring_batch(parts: int = 1) -> int:
+    """On a CPU, few enough photos that their activations stay in its caches."""
+    return padded_size(10 if on_cpu() else 200, parts)
 
 
 def steps_a_dispatch() -> int:

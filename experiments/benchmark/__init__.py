@@ -1,1 +1,1 @@
-"""Our training step and evaluation against the authors' code. docs/performance.md has the method."""
+"""The speed and memory of each feature, beside PyTorch's. docs/performance.md has the method."""

@@ -1,73 +1,84 @@
-"""python -m experiments.benchmark --peer DIR [--only cub] [--json FILE]"""
+"""python -m experiments.benchmark [--peer DIR] [--only ROW ...] [--json FILE]"""
 
 import argparse
 import os
-import statistics
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from experiments.benchmark import commands, epochs, ours
+from experiments.benchmark.timing import Row, interleave, product_rate, ratios
 from experiments.benchmark.workload import SHAPES, workload
+from transzero_jax import runtime
 from transzero_jax.files import write_json
 
-
-def interleave(contenders: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
-    """Each contender's median seconds, over rounds that call all in turn. Two warm-up rounds are not counted."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(2 + rounds):
-        for name, call in contenders.items():
-            began = time.perf_counter()
-            call()
-            times[name].append(time.perf_counter() - began)
-    return {name: statistics.median(seconds[2:]) for name, seconds in times.items()}
+WITH_AUTHORS = ("cub", "sun", "awa2")
+ROWS = (*SHAPES, "vit_zsl", "extraction", "epoch", "scale", "commands")
 
 
-def ratios(seconds: dict[str, float]) -> dict[str, float]:
-    """How many times faster we are than the code as shipped, and than the fastest tuning of it."""
-    found = {}
-    for job in ("train", "eval"):
-        modes = {name.split()[1]: value for name, value in seconds.items() if name.startswith(job)}
-        ours, shipped = modes.pop("ours"), modes.pop("shipped")
-        found |= {f"{job}_vs_shipped": shipped / ours, f"{job}_vs_tuned": min(modes.values()) / ours}
-    return found
+def torch_setting() -> tuple[str, dict[str, tuple[bool, bool]]]:
+    """PyTorch's device, and its modes as (bfloat16 autocast, torch.compile).
+
+    Without the instructions, bfloat16 is emulated: a step takes minutes, and cannot be the fastest.
+    """
+    modes = {"shipped": (False, False), "bf16": (True, False), "compiled": (False, True), "bf16+compiled": (True, True)}
+    usable = {name: mode for name, mode in modes.items() if runtime.is_mixed("auto") or not mode[0]}
+    return "cpu" if runtime.on_cpu() else "cuda", usable
+
+
+def steps(name: str, args: argparse.Namespace) -> Row:
+    device, modes = torch_setting()
+    if name == "vit_zsl":
+        from experiments.benchmark.backbones import vit_zsl
+
+        calls, operations = vit_zsl(device, modes)
+    elif name == "tf_vaegan":
+        calls, operations = ours.tf_vaegan(workload(name))
+    else:
+        calls, operations = ours.transzero(work := workload(name), args.precision, "ours")
+        calls |= ours.transzero(work, "float32", "ours_float32")[0] if runtime.is_mixed(args.precision) else {}
+    if args.peer and name in WITH_AUTHORS:
+        from experiments.benchmark import peer
+
+        calls |= peer.contenders(args.peer, work, device, modes)
+    row, rate = interleave(calls, args.rounds), product_rate("float32" if name == "tf_vaegan" else args.precision)
+    for job, count in operations.items():
+        row |= ratios(row, job) | {f"{job} GFLOP": count / 1e9, f"{job} share": count / row[f"{job} ours s"] / rate}
+    return row | {"machine GFLOP/s": rate / 1e9}
+
+
+def measure(name: str, args: argparse.Namespace) -> Row:
+    if name == "extraction":
+        from experiments.benchmark.backbones import extraction
+
+        return extraction(torch_setting()[0], runtime.is_mixed("auto"), args.rounds)
+    if name == "epoch":
+        return epochs.epoch(args.photos)
+    if name == "commands":
+        return commands.commands(args.predict)
+    return epochs.scale() if name == "scale" else steps(name, args)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Times our step and evaluation against the authors' code.")
-    parser.add_argument("--peer", type=Path, required=True, help="a checkout of shiming-chen/TransZero_pp")
-    parser.add_argument("--only", nargs="+", choices=SHAPES, default=list(SHAPES), help="the shapes to time")
-    parser.add_argument("--json", type=Path, help="write the ratios to this file")
+    parser = argparse.ArgumentParser(description="Times each feature, beside its PyTorch peer where it has one.")
+    parser.add_argument("--peer", type=Path, help="a checkout of shiming-chen/TransZero_pp")
+    parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS, help="the rows to measure")
+    parser.add_argument("--json", type=Path, help="write the figures to this file")
+    parser.add_argument("--precision", choices=("auto", "float32", "bfloat16"), default="auto", help="of our steps")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--photos", type=int, default=epochs.CUB_PHOTOS, help="in the row `epoch`")
+    parser.add_argument("--predict", type=int, nargs="+", default=[1, 100, 10_000], help="counts of photos to label")
     args = parser.parse_args()
-    if not (args.peer / "model_tzpp.py").is_file():
+    if args.peer and not (args.peer / "model_tzpp.py").is_file():
         sys.exit(f"error: {args.peer} has no model_tzpp.py. Give a checkout of shiming-chen/TransZero_pp.")
 
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # both sides share the GPU
-    import torch
-
-    from experiments.benchmark import ours, peer
-    from transzero_jax import runtime
-
-    device = "cpu" if runtime.on_cpu() else "cuda"
-    module, results = peer.import_peer(args.peer, device), {}
-    # Without the instructions, bfloat16 is emulated: a step takes minutes, and cannot be the fastest.
-    has_bf16 = device == "cuda" or torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    modes = [mode for mode, (bf16, _) in peer.MODES.items() if has_bf16 or not bf16]
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch and other processes share the GPU
+    results: dict[str, Any] = {}
     for name in args.only:
-        work = workload(name)
-        contenders = ours.contenders(work)
-        for mode in modes:
-            contenders |= peer.contenders(module, work, device, mode)
-        seconds = interleave(contenders, args.rounds)
-        results[name] = ratios(seconds)
-        print(f"{name} on {device}" + ("" if has_bf16 else ", which has no bfloat16 instructions"))
-        print(*(f"  {key:24}{value:8.3f} s" for key, value in sorted(seconds.items())), sep="\n")
-        print(*(f"  {key:24}{value:8.2f} x" for key, value in results[name].items()), sep="\n")
-        torch.compiler.reset()
-    if args.json:
-        write_json(args.json, results)
+        results[name] = measure(name, args)
+        print(name, *(f"  {key:40}{value:9.3f}" for key, value in sorted(results[name].items())), sep="\n", flush=True)
+        if args.json:
+            write_json(args.json, results)
 
 
 if __name__ == "__main__":

@@ -1,41 +1,64 @@
-"""The step and the evaluation that a run uses, on a batch that is already on the device."""
+"""The step and the evaluation that a run uses, on batches that are already on the device."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
+from experiments.benchmark.timing import Contenders, flops
 from experiments.benchmark.workload import Workload
 from transzero_jax import runtime
+from transzero_jax.data.streams import chunks
 from transzero_jax.layers.basic import Features, unit
 from transzero_jax.models import build_model
-from transzero_jax.training.losses import Loss
-from transzero_jax.training.optimizer import SCHEDULES, adam
-from transzero_jax.training.step import Batch, Context, State, make_step
+from transzero_jax.models.vaegan import VAEGAN
+from transzero_jax.training.adversarial import Adversarial
+from transzero_jax.training.dispatch import Dispatcher
+from transzero_jax.training.losses import Batch
+from transzero_jax.training.step import Context, Numbers, State, Step, descend
 
 
-def contenders(work: Workload) -> dict[str, Callable[[], Any]]:
-    config, model = work.config, build_model(work.config.model.to_dict())
-    regions = work.regions.astype(np.float16)  # as the cache holds them
-    features, labels, mask = jax.device_put((Features(regions, regions[:, 0, 0]), work.labels, work.labels >= 0))  # type: ignore[arg-type]
-    context = jax.device_put(Context(jax.random.key(1), 1, {}, work.class_attributes, work.seen))  # type: ignore[arg-type]
-    params = runtime.jit(model.init)(jax.random.key(0), features, work.class_attributes)["params"]
-    params = {**params, "vectors": unit(jax.device_put(work.vectors))}
+def stepper(
+    work: Workload, step: Step, state: State, inputs: Any, precision: str, constants: Any = None
+) -> tuple[Callable[[], Any], float]:
+    """A call that takes one step, and the step's operations."""
+    labels = work.labels[: len(jax.tree.leaves(inputs)[0])]
+    batch, numbers = runtime.shard(Batch(inputs, labels, labels >= 0)), Numbers.of(work.config)  # type: ignore[arg-type]
+    context = Context(np.int32(2), constants, work.class_attributes, work.seen)  # type: ignore[arg-type]
+    dispatcher, operations = Dispatcher(step, precision), flops(step, state, batch, context, numbers)
+    dispatcher.load([jax.tree.map(np.array, state)], [numbers], context)
+    return lambda: dispatcher.advance(batch, 1), operations
+
+
+def transzero(work: Workload, precision: str, name: str) -> tuple[Contenders, dict[str, float]]:
+    model, regions = build_model(work.config.model.to_dict()), work.regions.astype(np.float16)  # as in the cache
+    features, attributes = Features(regions, regions[:, 0, 0]), runtime.replicate(work.class_attributes)  # type: ignore[arg-type]
+    variables = runtime.jit(model.init)(jax.random.key(0), features, attributes)
+    params, constants = (
+        {"model": {**variables["params"], "vectors": unit(work.vectors)}},
+        variables.get("constants", {}),
+    )  # type: ignore[arg-type]
 
     def forward(params: Any, constants: Any, inputs: Features, attributes: Any, key: Any = None) -> Any:
-        return model.apply({"params": params}, inputs, attributes, rngs={} if key is None else {"dropout": key})
+        variables = {"params": params["model"], "constants": constants}
+        return model.apply(variables, inputs, attributes, rngs={} if key is None else {"dropout": key})
 
-    optimizer = adam(config.train.learning_rate, config.train.weight_decay)
-    step = make_step(forward, Loss(**config.loss), optimizer, SCHEDULES[config.train.schedule], config.precision)
-    score = runtime.jit(lambda *arguments: forward(*arguments).scores, config.precision)
-    state = State(jax.device_put(np.int32(0)), params, optimizer.init(params))
+    def scores(*arguments: Any) -> Any:
+        return forward(*arguments).scores
 
-    def train() -> None:
-        nonlocal state
-        state, _ = jax.block_until_ready(step(state, Batch(features, labels, mask), context))
+    state = State(np.int32(0), params, Numbers.of(work.config).optimizer.init(params))  # type: ignore[arg-type]
+    train, operations = stepper(work, functools.partial(descend, forward), state, features, precision, constants)
+    score, rows = runtime.jit(scores, precision), chunks(np.arange(len(regions)), runtime.scoring_batch())
+    batches = [runtime.shard(Features(*(x[i] for x in features))) for i in rows]
+    calls = {f"train {name}": train, f"eval {name}": lambda: [score(params, constants, x, attributes) for x in batches]}
+    return calls, {"train": operations, "eval": flops(scores, params, constants, features, attributes)}
 
-    def evaluate() -> None:
-        jax.block_until_ready(score(state.params, {}, features, context.class_attributes))
 
-    return {"train ours": train, "eval ours": evaluate}
+def tf_vaegan(work: Workload) -> tuple[Contenders, dict[str, float]]:
+    """Two steps, one with feedback and one without, each after its five critic steps."""
+    settings, vectors = work.config.generator, work.regions[:, 0, 0]
+    game = Adversarial(VAEGAN(settings.width, vectors.shape[1], len(work.vectors), True), settings)
+    train, operations = stepper(work, game.step, game.initial_state(np.int32(0)), vectors, "float32")  # type: ignore[arg-type]
+    return {"train ours": lambda: [train(), train()]}, {"train": 2 * operations}

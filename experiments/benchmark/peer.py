@@ -2,16 +2,13 @@
 
 import sys
 import types
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from experiments.benchmark.timing import Contenders
 from experiments.benchmark.workload import Workload
-
-# name: (bfloat16 autocast, torch.compile)
-MODES = {"shipped": (False, False), "bf16": (True, False), "compiled": (False, True), "bf16+compiled": (True, True)}
 
 
 def import_peer(folder: Path, device: str) -> Any:
@@ -48,8 +45,15 @@ def build(module: Any, work: Workload, device: str) -> Any:
     return module.TransZeroPP(settings, *(torch.tensor(array, device=device) for array in arrays)).to(device)
 
 
-def contenders(module: Any, work: Workload, device: str, mode: str) -> dict[str, Callable[[], Any]]:
-    model, (bf16, compiled), weights = build(module, work, device), MODES[mode], work.config.loss
+def contenders(folder: Path, work: Workload, device: str, modes: dict[str, tuple[bool, bool]]) -> Contenders:
+    torch.compiler.reset()
+    module = import_peer(folder, device)
+    calls = {name: _calls(build(module, work, device), work, device, *mode) for name, mode in modes.items()}
+    return {f"{job} {name}": call for name in calls for job, call in calls[name].items()}
+
+
+def _calls(model: Any, work: Workload, device: str, bf16: bool, compiled: bool) -> Contenders:
+    weights = work.config.loss
     features = torch.tensor(work.regions, device=device).permute(0, 3, 1, 2).contiguous()
     labels = torch.tensor(work.labels, device=device)
     optimizer = torch.optim.Adam(model.parameters(), work.config.train.learning_rate, weight_decay=1e-4)
@@ -73,4 +77,4 @@ def contenders(module: Any, work: Workload, device: str, mode: str) -> dict[str,
         with torch.no_grad(), torch.autocast(device, torch.bfloat16, bf16):
             return forward(features)["pred"].cpu()
 
-    return {f"train {mode}": train, f"eval {mode}": evaluate}
+    return {"train": train, "eval": evaluate}

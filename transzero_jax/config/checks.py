@@ -27,7 +27,7 @@ _RANGES = {
     **dict.fromkeys(("model.encoder_layers", "model.decoder_layers", "generator.feature_epochs"), (0, math.inf)),
     **dict.fromkeys(("model.dropout", "train.momentum"), (0, 0.99)),
     **dict.fromkeys(("model.alpha", "model.prototype_weight"), (0, 1)),
-    **dict.fromkeys(("model.feature_ridge", "model.class_ridge"), (1e-6, math.inf)),
+    **dict.fromkeys(("model.feature_ridge", "model.class_ridge", "model.class_sharpness"), (1e-6, math.inf)),
     "train.calibration": (-math.inf, math.inf),
 }
 

@@ -55,8 +55,9 @@ def base_config() -> ConfigDict:
                 "standardize": False,
                 "cosine_scale": 0.0,
                 "prototype_weight": 0.0,
-                "feature_ridge": 2.0,
-                "class_ridge": 1.0,
+                "feature_ridge": 1.0,
+                "class_ridge": 0.2,
+                "class_sharpness": 0.7,
                 "probabilities": False,
             },
             "loss": {

@@ -65,7 +65,7 @@ RECIPES = {
             "model.avt_init": 0.2,
             "model.standardize": True,
             "model.cosine_scale": 10.0,
-            "model.prototype_weight": 0.5,
+            "model.prototype_weight": 0.7,
             "loss.sc": 0.0,
             "loss.ar": 1.0,
             "loss.seen_only": True,
@@ -119,7 +119,7 @@ CHANGES = {
     **{f"no_{term}": Variant({f"loss.{term}": 0.0}, "both sub-nets") for term in ("f_scl", "p_scl")},
     "no_scl": Variant({"loss.f_scl": 0.0, "loss.p_scl": 0.0}, "both sub-nets"),
     **{name: Variant({"loss.distance": name}, "a collaborative loss") for name in ("l1", "kl", "reverse_kl", "jsd")},
-    "transductive": Variant({"train.transductive": True}, "a trained model"),
+    "transductive": Variant({"train.transductive": True}, "a trained model", {"best": {"loss.seen_only": False}}),
     "class_vectors": Variant({"data.class_vectors": TEXT_ENCODER}),
     **{
         kind: Variant(

@@ -60,7 +60,7 @@ def feature_loader(photos: Sequence[Photo], backbone: Backbone, size: int, cache
 
 def map_batches(function: Callable[[Any], T], load: Loader, photos: Indices, label: str) -> Iterator[tuple[Indices, T]]:
     """Each batch's photos, and `function` of them as NumPy arrays. Hosts share each batch; every photo counts once."""
-    size = runtime.padded_size(10 if runtime.on_cpu() else 200, hosts.count())
+    size = runtime.scoring_batch(hosts.count())
     batches = chunks(photos, size)
     results = lagged(map(function, prefetch(load, [hosts.share(pad(batch, size)) for batch in batches])))
     with progress(label, len(photos), "photo") as bar:

@@ -37,6 +37,12 @@ def constant(module: nn.Module, name: str, shape: tuple[int, ...], value: float 
     return module.variable("constants", name, jnp.full, shape, value, jnp.float32).value
 
 
+def pool(features: Features, rms: bool) -> Float[Array, "B F"]:
+    """The backbone's own vector, or each channel's root mean square, in which a small bright object is not lost."""
+    regions, pooled = (x.astype(jnp.float32) for x in features)
+    return jnp.sqrt((regions**2).mean((1, 2))) if rms else pooled
+
+
 def centred(attributes: Float[Array, "C A"], centre: Float[Array, " A"]) -> Float[Array, "C A"]:
     """How each class differs from the typical seen one, as a unit vector."""
     return unit(compressed(attributes) - centre)
@@ -47,29 +53,32 @@ def compressed(attributes: Float[Array, "C A"]) -> Float[Array, "C A"]:
     return unit(jnp.sign(attributes) * jnp.sqrt(jnp.abs(attributes)))
 
 
-def _ridge_inverse(classes: Float[np.ndarray, "S A"], ridge: float) -> Float[np.ndarray, "A S"]:
-    """(Z^T Z + ridge I)^-1 Z^T."""
-    left, values, right = np.linalg.svd(classes.astype(float), full_matrices=False)
-    return right.T * (values / (values**2 + ridge)) @ left.T
-
-
 class Prototypes(nn.Module):
-    """The cosine between a photo's whitened vector and the mean one that a class's attributes predict."""
+    """The cosine between a photo's whitened vector and the mean one that a class's attributes predict.
+
+    The prediction is a kernel ridge regression from the seen classes. The sharper the kernel, the more
+    it leans on the classes that are most alike.
+    """
+
+    sharpness: float
 
     @nn.compact
     def __call__(self, pooled: Float[Array, "B F"], classes: Float[Array, "C A"]) -> Float[Array, "B C"]:
         width = pooled.shape[-1]
         x = (unit(pooled) - constant(self, "mean", (width,))) @ constant(self, "whiten", (width, width))
-        return unit(x) @ unit(classes @ constant(self, "predict", (classes.shape[-1], width))).T
+        kernel = jnp.exp(self.sharpness * (classes @ constant(self, "seen", (1, classes.shape[-1])).T - 1))
+        return unit(x) @ unit(kernel @ constant(self, "dual", (1, width))).T
 
-    @staticmethod
-    def solve(moments: Moments, seen: Float[np.ndarray, "S A"], ridges: tuple[float, float]) -> dict[str, np.ndarray]:
+    @nn.nowrap
+    def solve(
+        self, moments: Moments, seen: Float[np.ndarray, "S A"], ridges: tuple[float, float]
+    ) -> dict[str, np.ndarray]:
         variances, axes = moments.spectrum()
         whiten = axes / np.sqrt(variances + ridges[0])
         # Whitened about the mean of the classes, not of the photos, since that is where `seen` is centred.
-        mean = moments.class_means.mean(0)
-        predict = _ridge_inverse(seen, ridges[1]) @ (moments.class_means - mean) @ whiten
-        return {"mean": mean, "whiten": whiten, "predict": predict}
+        mean, kernel = moments.class_means.mean(0), np.exp(self.sharpness * (seen.astype(float) @ seen.T - 1))
+        dual = np.linalg.solve(kernel + ridges[1] * np.eye(len(seen)), (moments.class_means - mean) @ whiten)
+        return {"mean": mean, "whiten": whiten, "seen": seen, "dual": dual}
 
 
 class ESZSL(nn.Module):
@@ -77,6 +86,7 @@ class ESZSL(nn.Module):
 
     feature_ridge: float
     class_ridge: float
+    needs_moments = True
 
     @nn.compact
     def __call__(self, features: Features, class_attributes: Float[Array, "C A"]) -> Outputs:
@@ -86,14 +96,11 @@ class ESZSL(nn.Module):
         attributes = (unit(pooled) - constant(self, "mean", (width,))) @ kernel
         return Outputs(attributes @ classes.T, attributes, classes, {}, {}, {"backbone": pooled})
 
-    @property
-    def needs_moments(self) -> bool:
-        return True
-
     @nn.nowrap
     def solve(self, moments: Moments, seen: Float[np.ndarray, "S A"]) -> dict[str, np.ndarray]:
         """(X^T X / N + feature_ridge I)^-1 (X^T Y / N) Z (Z^T Z + class_ridge I)^-1, times S."""
         variances, axes = moments.spectrum()
         cross = (moments.class_means - moments.mean).T * moments.class_shares * len(seen)
-        inverse = _ridge_inverse(np.asarray(unit(jnp.asarray(seen))), self.class_ridge)
+        left, values, right = np.linalg.svd(np.asarray(unit(jnp.asarray(seen)), float), full_matrices=False)
+        inverse = right.T * (values / (values**2 + self.class_ridge)) @ left.T
         return {"mean": moments.mean, "kernel": axes / (variances + self.feature_ridge) @ (axes.T @ cross @ inverse.T)}

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from transzero_jax.layers.basic import Features, Linear, affine, unit
 from transzero_jax.layers.dropout import Dropout
-from transzero_jax.models.closed_form import Moments, Prototypes, centred, compressed, constant
+from transzero_jax.models.closed_form import Moments, Prototypes, centred, compressed, constant, pool
 from transzero_jax.models.geometry import Geometry
 from transzero_jax.models.outputs import Outputs
 from transzero_jax.models.transformer import DecoderLayer, EncoderLayer
@@ -18,6 +18,7 @@ from transzero_jax.models.transformer import DecoderLayer, EncoderLayer
 class TransZero(nn.Module):
     """The fields are those of `config.model`; docs/configuration.md explains each.
 
+    `rms_pooling` is for a ResNet, which has no class token for the prototypes.
     Dropout is on when `apply` is given a "dropout" key.
     """
 
@@ -42,8 +43,10 @@ class TransZero(nn.Module):
     standardize: bool = False
     cosine_scale: float = 0.0
     prototype_weight: float = 0.0
-    feature_ridge: float = 2.0
-    class_ridge: float = 1.0
+    feature_ridge: float = 1.0
+    class_ridge: float = 0.2
+    class_sharpness: float = 0.7
+    rms_pooling: bool = False
 
     @nn.compact
     def __call__(self, features: Features, class_attributes: Float[Array, "C A"]) -> Outputs:
@@ -87,8 +90,8 @@ class TransZero(nn.Module):
             attributes = self.alpha * attributes + (1 - self.alpha) * other[0]
         scores = scale * attributes @ classes.T  # Eq. 33, before its bias
         if self.prototype_weight:
-            similarity = scale * Prototypes(name="prototypes")(pooled, classes)
-            scores += self.prototype_weight * (similarity - scores)
+            prototypes = Prototypes(self.class_sharpness, name="prototypes")
+            scores += self.prototype_weight * (scale * prototypes(pool(features, self.rms_pooling), classes) - scores)
         stages["attribute scores"] = attributes
         attention = None if attention is None else attention.reshape(batch, count, rows, columns)
         return Outputs(scores, attributes, classes, branches, logits, stages, attention)
@@ -146,6 +149,6 @@ class TransZero(nn.Module):
             constants["centre"] = compressed(attributes).mean(0)
             classes = centred(attributes, constants["centre"])
         if self.prototype_weight:
-            ridges = self.feature_ridge, self.class_ridge
-            constants["prototypes"] = Prototypes.solve(moments, np.asarray(classes), ridges)
+            prototypes, ridges = Prototypes(self.class_sharpness, parent=None), (self.feature_ridge, self.class_ridge)
+            constants["prototypes"] = prototypes.solve(moments, np.asarray(classes), ridges)
         return constants

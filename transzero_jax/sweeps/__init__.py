@@ -23,7 +23,7 @@ _NUMBERS = {
 }
 _EVALUATION = {
     *("name", "train.calibration", "train.patience"),
-    *(f"model.{key}" for key in ("alpha", "prototype_weight", "feature_ridge", "class_ridge")),
+    *(f"model.{key}" for key in ("alpha", "prototype_weight", "feature_ridge", "class_ridge", "class_sharpness")),
 }
 
 

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from transzero_jax import hosts, runtime
 from transzero_jax.backbones import load_backbone
+from transzero_jax.backbones.resnet import ResNet
 from transzero_jax.data import loaders
 from transzero_jax.data.cache import FeatureCache
 from transzero_jax.data.images import load_pixels
@@ -62,10 +63,11 @@ class Learner:
         self.dispatcher = Dispatcher(step, config.precision, runtime.steps_a_dispatch() if cached else 1, trials)
         self._compiled = functools.cache(self._compile)
         self._initial = runtime.jit(self._initial_state, out_shardings=runtime.sharding())
-        self._summarise = runtime.jit(moments.per_photo)
+        self._summarise = runtime.jit(lambda x: moments.per_photo(x, getattr(self.model, "rms_pooling", False)))
 
     def build(self, config: ConfigDict) -> Model:
-        return build_model(config.model.to_dict() | {"vector_width": self.vectors.shape[1]})
+        derived = {"vector_width": self.vectors.shape[1], "rms_pooling": isinstance(self.backbone.module, ResNet)}
+        return build_model(config.model.to_dict() | derived)
 
     def fingerprint(self) -> str:
         """A digest of all that a run reads besides its config. Photos that have no cache count by name."""

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from transzero_jax import hosts
+from transzero_jax import hosts, runtime
 from transzero_jax.data.streams import chunks, lagged, prefetch, progress
 from transzero_jax.data.task import Split
 from transzero_jax.training.learner import Learner
@@ -30,6 +30,7 @@ def train(learner: Learner, split: Split, courses: list[Course], assess: Assess 
         course.resume()
     if not (pending := [course for course in courses if not course.done]):
         return
+    runtime.release_memory()
     steps, save_at = len(learner.order(split, 0)), time.monotonic() + SAVE_SECONDS
     total, first = max(c.epochs for c in pending) * steps, min(int(c.state.step) for c in pending)
     with _Sigterm() as sigterm, progress(courses[0].stage, total, "step", first) as bar:

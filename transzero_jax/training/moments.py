@@ -6,13 +6,13 @@ from jaxtyping import Array, Float
 from transzero_jax.data.loaders import Loader, map_batches
 from transzero_jax.data.task import Indices
 from transzero_jax.layers.basic import Features, unit
-from transzero_jax.models.closed_form import Moments
+from transzero_jax.models.closed_form import Moments, pool
 
 
-def per_photo(features: Features) -> tuple[Float[Array, "B F"], ...]:
+def per_photo(features: Features, rms: bool = False) -> tuple[Float[Array, "B F"], ...]:
     """The unit pooled vector, and the regions' mean and mean square."""
-    regions, pooled = (x.astype("float32") for x in features)
-    return unit(pooled), regions.mean((1, 2)), (regions**2).mean((1, 2))
+    regions = features.regions.astype("float32")
+    return unit(pool(features, rms)), regions.mean((1, 2)), (regions**2).mean((1, 2))
 
 
 def measure(summarise: Loader, load: Loader, photos: Indices, labels: Indices) -> Moments:

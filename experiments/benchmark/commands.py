@@ -1,0 +1,36 @@
+"""The commands as users call them, each in a new process, on the demo's drawn birds."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from experiments.benchmark.timing import Row, watch
+from transzero_jax.data.demo import demo_folder
+from transzero_jax.data.folder import photos_in
+
+COMMAND = ("-c", "from transzero_jax.cli import main; exit(main())")
+
+
+def commands(counts: list[int]) -> Row:
+    """The caches of features and of compiled programs start empty. That of pretrained weights is the user's."""
+    birds = demo_folder()
+    with tempfile.TemporaryDirectory() as name:
+        folder, row = Path(name), Row()
+
+        def time(label: str, *arguments: object) -> None:
+            row.update(watch(label, [*COMMAND, *arguments], TRANSZERO_CACHE=str(folder / "cache")))
+
+        for seen in sorted((birds / "images").iterdir())[:40]:
+            shutil.copytree(seen, folder / "photos" / seen.name, ignore=shutil.ignore_patterns("[5-9].jpg"))
+        run, photos = folder / "run", photos_in(birds / "images")
+        time("--help", "--help")
+        time("demo", "train", "--config=demo", "--workdir", folder / "demo")
+        time("fit on 200 photos", "fit", folder / "photos", "--attributes", birds / "classes.csv", "--workdir", run)
+        time("report", "report", run)
+        time("predict 1, compiling", "predict", run, photos[0])
+        for count in counts:
+            (many := folder / f"{count} photos").mkdir()
+            for i in range(count):
+                shutil.copyfile(photos[i % len(photos)], many / f"{i}.jpg")
+            time(f"predict {count}", "predict", run, many)
+    return row

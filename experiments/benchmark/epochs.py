@@ -1,0 +1,102 @@
+"""Whole epochs through the real loop and feature cache, on random features of CUB's classes.
+
+python -m experiments.benchmark.epochs CONFIG PHOTOS FOLDER [KEY=VALUE ...] is the process that is measured.
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+import transzero_jax as tz
+from experiments.benchmark.timing import Row, interleave, watch
+from experiments.benchmark.workload import workload
+from transzero_jax import runtime
+from transzero_jax.data.table import ClassTable
+from transzero_jax.data.task import Split, Task
+from transzero_jax.files import read_json, write_json
+from transzero_jax.training.learner import Learner
+from transzero_jax.training.loop import train
+from transzero_jax.training.run_folder import RunFolder
+from transzero_jax.training.trial import Trial
+
+CUB_PHOTOS = 11_788
+
+
+class Number(NamedTuple):
+    """Stands for a photo whose features are in the cache."""
+
+    value: int
+
+    def read_bytes(self) -> bytes:
+        return str(self.value).encode()
+
+
+def epoch(photos: int) -> Row:
+    return _in_a_process("cub", photos, "backbone.name=timm/resnet50.tv_in1k")
+
+
+def scale() -> Row:
+    """`best` on a small grid, so that ten times CUB's photos fit a small disk."""
+    small = ("backbone.name=facebook/dinov2-small", "data.image_size=56", "model.width=32", "model.ffn_width=32")
+    rows = {times: _in_a_process("cub:best", times * CUB_PHOTOS, *small) for times in (1, 10)}
+    return {f"{times}x {key}": value for times, row in rows.items() for key, value in row.items()}
+
+
+def _in_a_process(spec: str, photos: int, *settings: str) -> Row:
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = ["-m", __name__, spec, photos, folder, *settings]
+        memory = watch("peak", arguments, TRANSZERO_CACHE=folder)["peak GB"]
+        return read_json(Path(folder, "row.json")) | {"peak GB": memory}
+
+
+def _task(photos: int) -> Task:
+    """CUB's shares: 60% for training, 15% seen and 25% unseen for testing."""
+    parts, work = np.split(np.arange(photos), [photos * 60 // 100, photos * 75 // 100]), workload("best")
+    labels = np.concatenate([parts[0] % 150, parts[1] % 150, 150 + parts[2] % 50])
+    names = (tuple(map(str, range(count))) for count in work.class_attributes.shape)
+    table = ClassTable(next(names), next(names), work.class_attributes)
+    return Task(
+        "random", list(map(Number, range(photos))), labels, table, Split(parts[0], parts[1], parts[2], np.arange(200))
+    )
+
+
+def _measure(spec: str, photos: str, folder: str, *settings: str) -> None:
+    np.save(vectors := Path(folder, "vectors.npy"), workload("best").vectors)
+    overrides = {"train.epochs": 1, "data.attribute_vectors": vectors}
+    config = tz.load_config(spec, overrides | dict(setting.split("=") for setting in settings))
+    learner, rng = Learner(config, task := _task(int(photos))), np.random.default_rng(0)
+    assert learner.cache
+    noise = rng.random(learner.cache.file_bytes // 2 + len(task.photos), np.float32).astype(np.float16)
+    for i in range(len(task.photos)):
+        learner.cache.path(i).parent.mkdir(parents=True, exist_ok=True)
+        learner.cache.path(i).write_bytes(noise[i : i + learner.cache.file_bytes // 2].tobytes())
+    learner.load_photos()
+
+    split, dispatcher, run = task.split, learner.dispatcher, RunFolder(Path(folder, "run"))
+    course, spare = learner.start([Trial(config, run)] * 2, split, "final")
+    order, size = learner.order(split, 0), runtime.scoring_batch()
+    batch, inputs = learner.batch(split, *learner.rows(order[: dispatcher.steps]).T), learner.inputs(np.arange(size))
+    score = learner.outputs(learner.trained(course), split, whole=False)
+    dispatcher.load([spare.state], [spare.numbers], spare.context)
+    bare = interleave({"step": lambda: dispatcher.advance(batch, dispatcher.steps), "eval": lambda: score(inputs)}, 9)
+    spare.stage, spare.state, spare.losses = "warm-up", dispatcher.unload()[0], [{}]
+    spare.save()  # imports Orbax, which a run does once
+    run.log("warm-up", [])
+
+    began = time.perf_counter()
+    train(learner, split, [course], lambda _: [learner.score(split, [learner.trained(course)])[0].metrics(0)])
+    jax.block_until_ready(course.state)
+    whole, parts = time.perf_counter() - began, bare["step s"] * len(order) / dispatcher.steps
+    parts += bare["eval s"] * len(split.test) / size
+    run.close()
+    row = {"epoch s": whole, "bare steps s": parts, "epoch_vs_bare": whole / parts}
+    write_json(Path(folder, "row.json"), row | {"cache GB": len(task.photos) * learner.cache.file_bytes / 1e9})
+
+
+if __name__ == "__main__":
+    _measure(*sys.argv[1:])

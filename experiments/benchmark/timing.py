@@ -1,0 +1,81 @@
+"""Measuring time, arithmetic and memory."""
+
+import contextlib
+import math
+import os
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import jaxprs_in_params
+
+from transzero_jax import runtime
+from transzero_jax.layers.products import product
+
+Contenders = dict[str, Callable[[], Any]]
+Row = dict[str, float]
+
+
+def interleave(contenders: Contenders, rounds: int) -> Row:
+    """Each contender's median seconds, over rounds that call all in turn. A first round, which compiles, is apart."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(1 + rounds):
+        for name, call in contenders.items():
+            began = time.perf_counter()
+            jax.block_until_ready(call())
+            times[name].append(time.perf_counter() - began)
+    medians = {f"{name} s": statistics.median(seconds[1:]) for name, seconds in times.items()}
+    return medians | {f"{name}, first call s": seconds[0] for name, seconds in times.items() if name.endswith("ours")}
+
+
+def ratios(seconds: Row, job: str) -> Row:
+    """How many times faster we are than the peer as shipped, and than the fastest tuning of it."""
+    modes = {m[1]: value for name, value in seconds.items() if (m := re.fullmatch(rf"{job} (\S+) s", name))}
+    ours = {job + name.removeprefix("ours"): modes.pop(name) for name in list(modes) if name.startswith("ours")}
+    peers = {"shipped": modes.pop("shipped", None), "tuned": min(modes.values(), default=None)}
+    return {f"{name}_vs_{kind}": peer / value for name, value in ours.items() for kind, peer in peers.items() if peer}
+
+
+def flops(function: Callable[..., Any], *arguments: Any) -> float:
+    """The operations in `function`'s matrix products."""
+
+    def count(jaxpr: Any) -> float:
+        total = 0.0
+        for equation in jaxpr.eqns:
+            if equation.primitive.name == "dot_general":
+                summed = (equation.invars[0].aval.shape[i] for i in equation.params["dimension_numbers"][0][0])
+                total += 2 * math.prod(summed) * equation.outvars[0].aval.size
+            inner = [count(jaxpr) for jaxpr in jaxprs_in_params(equation.params)]
+            total += equation.params.get("length", 1) * sum(inner) / max(len(inner), 1)
+        return total
+
+    return count(jax.make_jaxpr(function)(*arguments).jaxpr)
+
+
+def product_rate(precision: str) -> float:
+    """The machine's operations a second, in one large matrix product."""
+    size = 2048 if runtime.on_cpu() else 16384
+    x, multiply = jnp.ones((size, size)), runtime.jit(product, precision)
+    return 2 * size**3 / interleave({"product": lambda: multiply(x, x)}, 9)["product s"]
+
+
+def watch(name: str, arguments: Sequence[object], **environment: str) -> Row:
+    """The seconds of a new Python process, and its peak of anonymous memory where Linux tells it."""
+    began, peak = time.perf_counter(), 0.0
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "env": os.environ | {"TQDM_DISABLE": "1"} | environment}
+    with subprocess.Popen([sys.executable, *map(str, arguments)], **quiet) as process:
+        while process.poll() is None:
+            with contextlib.suppress(OSError, IndexError):
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                peak = max(peak, int(re.findall(r"RssAnon:\s*(\d+)", status)[0]) * 1024 / 1e9)
+            time.sleep(0.02)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return {f"{name} s": time.perf_counter() - began, f"{name} GB": peak}
