@@ -60,7 +60,7 @@ class Classifier:
     def apply(self) -> Callable[[Features, Float[Array | np.ndarray, "C A"]], Outputs]:
         """The compiled model, from features and class attributes to all its outputs."""
         precision = getattr(self.backbone, "precision", "float32")
-        return functools.partial(runtime.jit(self.model.apply, precision), runtime.replicate(self.variables))  # type: ignore[return-value]
+        return functools.partial(runtime.jit(self.model.apply, precision), runtime.replicate(self.variables))
 
     def pixels(self, image: AnyImage) -> UInt8[np.ndarray, "S S 3"]:
         """The square that the model sees of a photo."""
@@ -102,7 +102,7 @@ class Classifier:
             regions = np.asarray(features, np.float32)
             if regions.ndim != 4:
                 raise InputError(f"The features have shape {regions.shape}. Give [batch, height, width, channels].")
-            features = Features(regions, regions.mean((1, 2)))  # type: ignore[arg-type]
+            features = Features(regions, regions.mean((1, 2)))
         table, seen = self.classes(classes)
         return self.calibrated(self.apply(features, table.matrix).scores, seen)
 
@@ -168,9 +168,10 @@ def name_images(images: Images) -> list[tuple[str, AnyImage]]:
     one_array = getattr(images, "ndim", 0) in (2, 3)
     single = one_array or isinstance(images, str | os.PathLike | Image.Image | Photo)
     named: list[tuple[str, AnyImage]] = []
-    for index, image in enumerate([images] if single else images):  # type: ignore[arg-type]
+    listed: Any = [images] if single else images
+    for index, image in enumerate(listed):
         if isinstance(image, str | os.PathLike):
             named += [(str(path), path) for path in expand(image)]
         else:
-            named.append((str(image) if isinstance(image, Photo) else f"image {index}", image))  # type: ignore[arg-type]
+            named.append((str(image) if isinstance(image, Photo) else f"image {index}", image))
     return named

@@ -28,7 +28,7 @@ def connect(coordinator: str | None = None, count: int | None = None, index: int
     try:
         jax.distributed.initialize(
             coordinator, count, index, heartbeat_timeout_seconds=30, shutdown_timeout_seconds=30, **given
-        )  # type: ignore[arg-type]
+        )
     except (ValueError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise InputError(f"The hosts could not join ({cause}). Check --coordinator, --hosts and --host.") from error
@@ -74,9 +74,9 @@ def agreed(work: Callable[[], T]) -> list[T]:
     if count() == 1:
         return [work()]
     try:
-        outcome = {"result": work()}
+        outcome: dict[str, Any] = {"result": work()}
     except (InputError, OSError) as error:
-        outcome = {"error": str(error)}  # type: ignore[dict-item]
+        outcome = {"error": str(error)}
     text = json.dumps(outcome).encode()
     rows = gather(np.frombuffer(text.ljust(gather(np.array([len(text)])).max()), np.uint8)[None])
     outcomes = [json.loads(row.tobytes()) for row in rows]
@@ -90,7 +90,8 @@ def by_writer(work: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(work)
     def call(*arguments: P.args, **options: P.kwargs) -> T:
-        return agreed(alone()(lambda: work(*arguments, **options) if is_writer() else None))[0]  # type: ignore[return-value]
+        results: list[Any] = agreed(alone()(lambda: work(*arguments, **options) if is_writer() else None))
+        return results[0]
 
     return call
 

@@ -21,7 +21,7 @@ T = TypeVar("T")
 @functools.cache
 def prepare() -> None:
     """Process-wide settings. They are made at first use, not on import, and yield to the user's own."""
-    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+    if not jax.config.jax_compilation_cache_dir:
         jax.config.update("jax_compilation_cache_dir", str(cache_home() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):

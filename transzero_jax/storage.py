@@ -171,11 +171,12 @@ def _state_dict(source: PathLike | Mapping[str, Any]) -> Weights:
         if not path.is_file():
             raise InputError(f"{path} is not a file. Give the path of a .pth or .safetensors file.")
         source = read_weights(path) if path.suffix.lower() == ".safetensors" else _read_pth(path)
+    tensors: Any = source.get("state_dict", source)
     return {
         name.removeprefix("state_dict/").removeprefix("module."): np.array(
             value.detach().cpu().float().numpy() if hasattr(value, "detach") else value, np.float32
         )
-        for name, value in source.get("state_dict", source).items()
+        for name, value in tensors.items()
     }
 
 

@@ -82,7 +82,7 @@ def vit_zsl(device: str, modes: dict[str, tuple[bool, bool]]) -> tuple[Contender
     features = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), backbone.shapes(224))
     head = model.init(jax.random.key(0), features, work.class_attributes)["params"]
     params = {"backbone": backbone.params, "model": head}
-    state = State(np.int32(0), params, Numbers.of(work.config).optimizer.init(params))  # type: ignore[arg-type]
+    state = State(np.int32(0), params, Numbers.of(work.config).optimizer.init(params))
 
     def forward(remat: bool, params: Any, _: Any, images: Any, attributes: Any, key: Any) -> Any:
         return model.apply({"params": params["model"]}, backbone.apply(params["backbone"], images, remat), attributes)

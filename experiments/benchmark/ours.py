@@ -25,8 +25,8 @@ def stepper(
 ) -> tuple[Callable[[], Any], float]:
     """A call that takes one step, and the step's operations."""
     labels = work.labels[: len(jax.tree.leaves(inputs)[0])]
-    batch, numbers = runtime.shard(Batch(inputs, labels, labels >= 0)), Numbers.of(work.config)  # type: ignore[arg-type]
-    context = Context(np.int32(2), constants, work.class_attributes, work.seen)  # type: ignore[arg-type]
+    batch, numbers = runtime.shard(Batch(inputs, labels, labels >= 0)), Numbers.of(work.config)
+    context = Context(np.int32(2), constants, work.class_attributes, work.seen)
     dispatcher, operations = Dispatcher(step, precision), flops(step, state, batch, context, numbers)
     dispatcher.load([jax.tree.map(np.array, state)], [numbers], context)
     return lambda: dispatcher.advance(batch, 1), operations
@@ -34,12 +34,12 @@ def stepper(
 
 def transzero(work: Workload, precision: str, name: str) -> tuple[Contenders, dict[str, float]]:
     model, regions = build_model(work.config.model.to_dict()), work.regions.astype(np.float16)  # as in the cache
-    features, attributes = Features(regions, regions[:, 0, 0]), runtime.replicate(work.class_attributes)  # type: ignore[arg-type]
+    features, attributes = Features(regions, regions[:, 0, 0]), runtime.replicate(work.class_attributes)
     variables = runtime.jit(model.init)(jax.random.key(0), features, attributes)
     params, constants = (
         {"model": {**variables["params"], "vectors": unit(work.vectors)}},
         variables.get("constants", {}),
-    )  # type: ignore[arg-type]
+    )
 
     def forward(params: Any, constants: Any, inputs: Features, attributes: Any, key: Any = None) -> Any:
         variables = {"params": params["model"], "constants": constants}
@@ -48,7 +48,7 @@ def transzero(work: Workload, precision: str, name: str) -> tuple[Contenders, di
     def scores(*arguments: Any) -> Any:
         return forward(*arguments).scores
 
-    state = State(np.int32(0), params, Numbers.of(work.config).optimizer.init(params))  # type: ignore[arg-type]
+    state = State(np.int32(0), params, Numbers.of(work.config).optimizer.init(params))
     train, operations = stepper(work, functools.partial(descend, forward), state, features, precision, constants)
     score, rows = runtime.jit(scores, precision), chunks(np.arange(len(regions)), runtime.scoring_batch())
     batches = [runtime.shard(Features(*(x[i] for x in features))) for i in rows]
@@ -60,5 +60,5 @@ def tf_vaegan(work: Workload) -> tuple[Contenders, dict[str, float]]:
     """Two steps, one with feedback and one without, each after its five critic steps."""
     settings, vectors = work.config.generator, work.regions[:, 0, 0]
     game = Adversarial(VAEGAN(settings.width, vectors.shape[1], len(work.vectors), True), settings)
-    train, operations = stepper(work, game.step, game.initial_state(np.int32(0)), vectors, "float32")  # type: ignore[arg-type]
+    train, operations = stepper(work, game.step, game.initial_state(np.int32(0)), vectors, "float32")
     return {"train ours": lambda: [train(), train()]}, {"train": 2 * operations}

@@ -46,7 +46,7 @@ class Backbone:
 
     def apply(self, params: dict[str, Any], images: UInt8[Array, "B S S 3"], remat: bool = False) -> Features:
         """With `remat`, the backward pass computes each block again in place of keeping its activations."""
-        return self.module.clone(remat=remat).apply({"params": params}, self._normalised(images))  # type: ignore[return-value]
+        return self.module.clone(remat=remat).apply({"params": params}, self._normalised(images))
 
     def attention(self, image: UInt8[np.ndarray, "S S 3"]) -> Float[np.ndarray, "H W"] | None:
         """Where a ViT's class token looks. A ResNet has no attention."""

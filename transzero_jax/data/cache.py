@@ -95,4 +95,4 @@ class FeatureCache:
             with self.path(index).open("rb") as file:
                 if sum(file.readinto(part[row].data) for part in parts) != self.file_bytes:
                     raise InputError(f"{self.path(index)} was cut short. Run again, and it will be made anew.")
-        return Features(*parts)  # type: ignore[arg-type]
+        return Features(*parts)

@@ -57,7 +57,7 @@ class Task:
     def version(self) -> dict[str, Any]:
         """What tells this split from others."""
         parts = {name: getattr(self.split, name) for name in ("train", "test_seen", "test_unseen")}
-        digest = hashlib.sha256(np.concatenate(list(parts.values()), dtype=np.int64)).hexdigest()[:16]
+        digest = hashlib.sha256(np.concatenate(list(parts.values()), dtype=np.int64).tobytes()).hexdigest()[:16]
         return {"release": self.release, "digest": digest} | {name: len(photos) for name, photos in parts.items()}
 
     def seen(self, split: Split) -> Bool[np.ndarray, " C"]:
@@ -106,7 +106,9 @@ class Task:
         split, mend = self.split, "Restore the file, or correct the split."
         counts = np.bincount(np.concatenate([split.train, split.test]))
         if len(repeated := np.flatnonzero(counts > 1)):
-            raise InputError(f"{source}: the splits overlap, in {some((self.photos[i] for i in repeated), 1)}. {mend}")
+            raise InputError(
+                f"{source}: the splits overlap, in {some((self.photos[i] for i in repeated.tolist()), 1)}. {mend}"
+            )
         pairs = {
             "are both seen and unseen": np.intersect1d(self.labels[split.train], self.labels[split.test_unseen]),
             "are tested as seen, but have no training photos": np.setdiff1d(

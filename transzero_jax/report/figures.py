@@ -102,7 +102,7 @@ def tsne_figure(features: Float[np.ndarray, "N D"], groups: np.ndarray) -> Figur
     )
     figure = Figure((3.4, 3.4), layout="constrained")
     axes = figure.subplots()
-    axes.scatter(*points.T, c=[class_colour(group) for group in groups], s=16)
+    axes.scatter(points[:, 0], points[:, 1], c=[class_colour(group) for group in groups], s=16)
     axes.set(xticks=[], yticks=[])
     return figure
 

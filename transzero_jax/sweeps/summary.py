@@ -56,7 +56,7 @@ def summarise(plan: Plan, folder: str) -> Summary:
         for label, trials in plan.trials.items()
     }
     validated = any("validation" in result for results in finished.values() for result in results)
-    columns, rows = (RANKED_BY,) * validated + plan.columns, []
+    columns, rows = (RANKED_BY,) * validated + plan.columns, list[dict[str, Any]]()
     for label, results in finished.items():
         row: dict[str, Any] = {"trial": label, "seeds": f"{len(results)} of {len(plan.trials[label])}"}
         published = dict(zip(plan.columns, plan.published.get(label, ()), strict=False))

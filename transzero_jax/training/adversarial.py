@@ -54,12 +54,12 @@ class Adversarial:
         """One Adam step of each of `networks`. `objective` gives a total and its terms."""
         chosen = {name: value for network in networks for name, value in _own(state.params, network).items()}
         gradients, terms = jax.grad(lambda own: objective(state.params | own), has_aux=True)(chosen)
-        params, optimizers = dict(state.params), dict(state.optimizer)  # type: ignore[arg-type]
+        params, optimizers = dict(state.params), dict(state.optimizer)
         for network in networks:
             updates, optimizers[network] = self._optimizer(network).update(
                 _own(gradients, network), optimizers[network]
             )
-            params |= optax.apply_updates(_own(params, network), updates)  # type: ignore[arg-type]
+            params |= optax.apply_updates(_own(params, network), updates)
         return State(state.step, params, optimizers), terms
 
     def _reconstruct(self, params: Any, x: Rows, z: Rows, key: PRNGKeyArray, feedback: bool) -> tuple[Rows, Scalar]:
@@ -83,7 +83,7 @@ class Adversarial:
             slopes = jax.grad(lambda y: self._run(params, "criticise", y, z).sum())(between)
             penalty = ((jnp.sqrt((slopes**2).sum(-1) + 1e-12) - 1) ** 2).mean()
             distance = (self._run(params, "criticise", x, z) - self._run(params, "criticise", fake, z)).mean()
-            total = settings.gamma * (state.optimizer["penalty"] * penalty - distance)  # type: ignore[index]
+            total = settings.gamma * (state.optimizer["penalty"] * penalty - distance)
             return total, {"wasserstein": distance, "penalty": penalty}
 
         return self._descend(state, ["critic"], objective)
@@ -94,7 +94,7 @@ class Adversarial:
         state, critics = jax.lax.scan(functools.partial(self._critic_step, feedback), state, (xs, zs, keys[1:]))
         critics = jax.tree.map(jnp.mean, critics)
         factor = jnp.select([critics["penalty"] > 1.05, critics["penalty"] < 1.001], [1.1, 1 / 1.1], 1)
-        state = state._replace(optimizer=state.optimizer | {"penalty": state.optimizer["penalty"] * factor})  # type: ignore[operator,index]
+        state = state._replace(optimizer=state.optimizer | {"penalty": state.optimizer["penalty"] * factor})
 
         def objective(params: Any) -> tuple[Scalar, dict[str, Scalar]]:
             logits, kl = self._reconstruct(params, x, z, keys[0], feedback)
@@ -142,7 +142,7 @@ class Adversarial:
 
         def descend(carried: Any, rows: Int[Array, " B"]) -> tuple[Any, None]:
             def loss(weights: Any) -> Scalar:
-                return optax.softmax_cross_entropy_with_integer_labels(layer.apply(weights, x[rows]), y[rows]).mean()  # type: ignore[arg-type]
+                return optax.softmax_cross_entropy_with_integer_labels(layer.apply(weights, x[rows]), y[rows]).mean()
 
             updates, moments = optimizer.update(jax.grad(loss)(carried[0]), carried[1])
             return (optax.apply_updates(carried[0], updates), moments), None

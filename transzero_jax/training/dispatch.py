@@ -30,7 +30,7 @@ class Dispatcher:
         if self.stacked:
             mine, shared = PartitionSpec("batch"), PartitionSpec()
             specs = {"in_specs": (mine, shared, shared, mine, mine), "out_specs": mine}
-            function = jax.shard_map(self._several_trials, mesh=runtime.sharding().mesh, check_vma=False, **specs)  # type: ignore[call-overload]
+            function = jax.shard_map(self._several_trials, mesh=runtime.sharding().mesh, check_vma=False, **specs)
         self._call = runtime.jit(function, precision, donate_argnums=0)
 
     def _several_steps(
@@ -66,7 +66,7 @@ class Dispatcher:
     def _pack(self, trees: Sequence[Any]) -> Any:
         if not self.stacked:
             return hosts.join(runtime.replicate(jax.tree.map(jnp.asarray, trees[0])))
-        padded = [*trees, *trees[-1:] * (self.slots - len(trees))]
+        padded = [*trees, *[trees[-1]] * (self.slots - len(trees))]
         return runtime.shard(jax.tree.map(lambda *leaves: np.stack(leaves), *jax.device_get(padded)))
 
     def advance(self, batches: Batch, count: int) -> Terms:

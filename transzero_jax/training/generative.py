@@ -52,7 +52,7 @@ class GenerativeLearner(Learner):
 
         constants: dict[str, Any] = {"low": low, "span": span, "known": unit(attributes)}
         steps, numbers = np.int32(len(self.order(split, 0))), Numbers.of(trial.config)
-        context = runtime.replicate(Context(steps, constants, attributes, self.task.seen(split)))  # type: ignore[arg-type]
+        context = runtime.replicate(Context(steps, constants, attributes, self.task.seen(split)))
         base: Any = self._reader and self._reader.model
         model = Generative(self.settings.width, self.feedback, len(attributes), base)
         return [Course(trial, stage, model, context, numbers, self._begin(numbers.seed), numbers.epochs)]
@@ -75,7 +75,7 @@ class GenerativeLearner(Learner):
         return rng.choice(split.train, (steps, CRITIC_STEPS * size))
 
     def batch(self, split: Split, photos: Indices, roles: Indices) -> Batch:
-        return runtime.shard(Batch(self._real[self._row[photos]], self.task.targets(split, photos), roles > 0))  # type: ignore[arg-type]
+        return runtime.shard(Batch(self._real[self._row[photos]], self.task.targets(split, photos), roles > 0))
 
     def trained(self, course: Course) -> Trained:
         context, labels = course.context, self.task.targets(self._split, self._split.train)

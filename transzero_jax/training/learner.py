@@ -109,7 +109,7 @@ class Learner:
     ) -> Outputs:
         features = self._fine_tuned(params["backbone"], inputs, key) if "backbone" in params else inputs
         variables = {"params": params["model"], "constants": constants}
-        return model.apply(variables, features, attributes, rngs={} if key is None else {"dropout": key})  # type: ignore[return-value]
+        return model.apply(variables, features, attributes, rngs={} if key is None else {"dropout": key})
 
     def _fine_tuned(self, params: Any, images: Array, key: PRNGKeyArray | None) -> Features:
         """Only the backbone goes by micro-batches, whose gradients accumulate. The loss sees the whole batch."""
@@ -145,7 +145,7 @@ class Learner:
         def context(model: Any) -> Context:
             constants = model.solve(measured(), attributes[seen]) if model.needs_moments else {}
             constants = jax.tree.map(lambda x: np.asarray(x, np.float32), constants)
-            return runtime.replicate(Context(steps, constants, attributes, seen))  # type: ignore[arg-type]
+            return runtime.replicate(Context(steps, constants, attributes, seen))
 
         courses = []
         for trial, model in zip(trials, models or [self.build(trial.config) for trial in trials], strict=True):
@@ -176,7 +176,7 @@ class Learner:
         labelled, labels = roles == LABELLED, np.zeros(len(photos), int)
         labels[labelled] = self.task.targets(split, photos[labelled])  # no other photo's label is looked up
         unlabelled = roles == UNLABELLED if self.config.train.transductive else None
-        return Batch(self.inputs(photos), *runtime.shard((labels, labelled, unlabelled)))  # type: ignore[arg-type]
+        return Batch(self.inputs(photos), *runtime.shard((labels, labelled, unlabelled)))
 
     def trained(self, course: Course) -> Trained:
         return Trained(course.model, course.state.params, course.context.constants)

@@ -42,7 +42,7 @@ def train(learner: Learner, split: Split, courses: list[Course], assess: Assess 
             )
             now = [course for course in pending if course.position == (epoch, start)]
             batches = learner.order(split, epoch)[start:stop]
-            _advance(learner, split, now, batches, bar, lambda due=save_at: sigterm.poll() or time.monotonic() > due)  # type: ignore[misc]
+            _advance(learner, split, now, batches, bar, sigterm, save_at)
 
             if ended := [course for course in now if len(course.losses) == steps and not course.trial.error]:
                 for course, record in zip(ended, assess(ended) if assess else [{}] * len(ended), strict=True):
@@ -60,9 +60,15 @@ def train(learner: Learner, split: Split, courses: list[Course], assess: Assess 
 
 
 def _advance(
-    learner: Learner, split: Split, courses: list[Course], batches: np.ndarray, bar: Any, pause: Callable[[], bool]
+    learner: Learner,
+    split: Split,
+    courses: list[Course],
+    batches: np.ndarray,
+    bar: Any,
+    sigterm: "_Sigterm",
+    until: float,
 ) -> None:
-    """Steps through `batches`, or until `pause`. Courses that differ only at evaluation are trained once."""
+    """Steps through `batches`, or `until` that time or a SIGTERM. Courses that differ only at evaluation are trained once."""
     keys = [tuple(jax.tree.leaves(course.numbers)) for course in courses]
     distinct = dict(zip(keys, courses, strict=True))
     dispatcher, groups = learner.dispatcher, chunks(batches, learner.dispatcher.steps)
@@ -73,7 +79,7 @@ def _advance(
         for count, batch in prefetch(lambda part: (len(part[0]), learner.batch(split, *part[1].T)), parts):
             yield count, dispatcher.advance(batch, count)
             bar.update(count)
-            if pause() or failed:
+            if sigterm.poll() or time.monotonic() > until or failed:
                 return
 
     losses: list[list[dict[str, float]]] = [[] for _ in distinct]

@@ -40,7 +40,7 @@ class Loss(flax.struct.PyTreeNode):
 
     def __call__(self, outputs: Outputs, batch: Batch, seen: Bool[Array, " C"]) -> dict[str, Scalar]:
         """Each term unweighted, and their weighted sum as "total"."""
-        terms, total, mask = {}, jnp.zeros(()), batch.mask
+        terms, total, mask = dict[str, Scalar](), jnp.zeros(()), batch.mask
         for name, attributes in outputs.branches.items():
             logits = outputs.logits[name]
             own = {

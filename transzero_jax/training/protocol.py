@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import operator
 import os
 import time
 
@@ -144,7 +145,7 @@ def _results(learner: Learner, course: Course, trained: Trained, scored: Scored 
     if validation:
         results["validation"] = validation
     if config.train.protocol == "paper" and history and results["H"] is not None:
-        by_h, by_acc = (max(history, key=lambda record, key=key: record[key]) for key in ("H", "acc"))  # type: ignore[misc]
+        by_h, by_acc = (max(history, key=operator.itemgetter(key)) for key in ("H", "acc"))
         best = {key: by_h[key] for key in ("epoch", "U", "S", "H")}
         results["best_test_epoch"] = best | {"acc": by_acc["acc"], "acc_epoch": by_acc["epoch"]}
     return results

@@ -59,7 +59,7 @@ class Numbers(flax.struct.PyTreeNode):
     def optimizer(self) -> optax.GradientTransformation:
         """An optimiser of {"model": ..., "backbone": ...}, with a learning rate and a decay for each."""
         parts = {name: make_optimizer(self.optimizer_name, *rate, self.momentum) for name, rate in self.rates.items()}
-        return optax.multi_transform(parts, lambda params: {name: name for name in params})  # type: ignore[arg-type]
+        return optax.multi_transform(parts, lambda params: {name: name for name in params})
 
 
 Step = Callable[[State, Batch, Context, Numbers], tuple[State, dict[str, Scalar]]]
@@ -77,5 +77,5 @@ def descend(
 
     gradients, terms = jax.grad(objective, has_aux=True)(state.params)
     updates, optimizer_state = numbers.optimizer.update(gradients, state.optimizer, state.params)
-    factor = SCHEDULES[numbers.schedule](state.step / context.epoch_steps, numbers.epochs)  # type: ignore[arg-type]
+    factor = SCHEDULES[numbers.schedule](state.step / context.epoch_steps, numbers.epochs)
     return State(state.step + 1, optax.tree.add_scale(state.params, factor, updates), optimizer_state), terms
