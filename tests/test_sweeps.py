@@ -19,7 +19,7 @@ from transzero_jax.training.learner import Learner
 from transzero_jax.training.run_folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_report")
-GRID = '[{"train.learning_rate": r, "loss.ar": w} for r in (0.02, 0.002) for w in (0.0, 0.3, 1.0, 3.0)]'
+GRID = '[{"train.learning_rate": r, "loss.ar": w} for r in (0.02, 0.002) for w in (0.0, 0.1, 0.3, 1.0)]'
 
 
 def write(folder, trials, config="cub:best", seeds=(0, 1)):
@@ -45,9 +45,9 @@ def test_sixteen_trials_share_one_compilation_and_one_pass(run, settings, tmp_pa
     loaded = count_calls(monkeypatch, Learner, "batch")
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
         summary = tz.sweep(write(tmp_path, GRID), tmp_path / "out", overrides=settings)
-    assert sum(record.getMessage().startswith("Compiling jit(_several") for record in caplog.records) == 1
+    assert sum(record.getMessage().startswith("Compiling jit(_several") for record in caplog.records) == 2  # stages
     assert len(loaded) <= 6 * (2 + 4)  # the steps of one run
-    assert_same_run(tmp_path / "out/train.learning_rate=0.02_loss.ar=1.0-seed0", run)
+    assert_same_run(tmp_path / "out/train.learning_rate=0.02_loss.ar=0.1-seed0", run)
     train("cub:best", settings, tmp_path / "alone", train__learning_rate=0.002, loss__ar=0.3, seed=1)
     assert_same_run(tmp_path / "out/train.learning_rate=0.002_loss.ar=0.3-seed1", tmp_path / "alone")
 

@@ -68,7 +68,7 @@ def _advance(
     sigterm: "_Sigterm",
     until: float,
 ) -> None:
-    """Steps through `batches`, or `until` that time or a SIGTERM. Courses that differ only at evaluation are trained once."""
+    """Steps through `batches`, `until` that time or a SIGTERM. Courses of equal numbers are trained once."""
     keys = [tuple(jax.tree.leaves(course.numbers)) for course in courses]
     distinct = dict(zip(keys, courses, strict=True))
     dispatcher, groups = learner.dispatcher, chunks(batches, learner.dispatcher.steps)
