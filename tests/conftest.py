@@ -3,6 +3,8 @@
 import json
 import os
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from transzero_jax.cli import main
 
 ROOT = Path(__file__).parents[1]
 SHARED = Path(os.environ.get("TRANSZERO_TEST_DATA", ROOT.parent / "shared/data"))
+NO_REPORT = "import transzero_jax.report as r, transzero_jax.cli as c; r.write_report = lambda *_: 0; exit(c.main())"
 COLOURS = ("red", "green", "blue")
 # Twelve classes, each a mixture of the three colours. The last three are unseen.
 MIXTURES = np.array(
@@ -152,6 +155,12 @@ def losses(record):
 def assert_same_model(a, b):
     for name in ("model/weights.safetensors", "model/model.json", "metrics.jsonl"):
         assert (a / name).read_bytes() == (b / name).read_bytes(), name
+
+
+def launch(settings, folder, *more, devices=1, spec="cub", **environment):
+    command = [sys.executable, "-c", NO_REPORT, "train", f"--config={spec}", f"--workdir={folder}", *flags(settings)]
+    environment |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    return subprocess.Popen([*command, *more], cwd=ROOT, env=os.environ | environment)
 
 
 def flags(overrides):

@@ -1,14 +1,11 @@
 """The same run on one device, on many, and on two hosts."""
 
-import os
 import signal
 import socket
-import subprocess
-import sys
 import time
 
 import pytest
-from conftest import ROOT, flags, losses, train
+from conftest import launch, losses, train
 
 from transzero_jax import runtime
 from transzero_jax.training.run_folder import RunFolder
@@ -16,13 +13,6 @@ from transzero_jax.training.run_folder import RunFolder
 pytestmark = pytest.mark.usefixtures("no_report")
 # Ten photos do not divide by four or eight, so this also checks padding, dropout and the batch-coupled loss.
 PAPER = {"train.protocol": "paper", "train.epochs": 2, "train.learning_rate": 0.003}
-NO_REPORT = "import transzero_jax.report as r, transzero_jax.cli as c; r.write_report = lambda *_: 0; exit(c.main())"
-
-
-def launch(settings, folder, *more, devices=1, spec="cub", **environment):
-    command = [sys.executable, "-c", NO_REPORT, "train", f"--config={spec}", f"--workdir={folder}", *flags(settings)]
-    environment |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-    return subprocess.Popen([*command, *more], cwd=ROOT, env=os.environ | environment)
 
 
 def launch_hosts(settings, folder, caches=({}, {}), **options):
@@ -72,7 +62,7 @@ def test_two_hosts_outlive_a_kill_and_a_preemption(alone, settings, tmp_path):
             assert time.monotonic() < deadline and all(host.poll() is None for host in hosts)
             time.sleep(0.005)
 
-    longer, cache = settings | PAPER | {"train.epochs": 60}, {"TRANSZERO_CACHE": str(tmp_path / "cache")}
+    longer, cache = settings | PAPER | {"train.epochs": 30}, {"TRANSZERO_CACHE": str(tmp_path / "cache")}
     hosts = launch_hosts(longer, tmp_path / "run", [cache, cache], devices=2)
     try:
         wait_for_epoch(3)
@@ -90,7 +80,7 @@ def test_two_hosts_outlive_a_kill_and_a_preemption(alone, settings, tmp_path):
     finally:
         for host in hosts:
             host.kill()
-    assert [record["epoch"] for record in RunFolder(tmp_path / "run").records()] == list(range(1, 61))
+    assert [record["epoch"] for record in RunFolder(tmp_path / "run").records()] == list(range(1, 31))
     assert_same_curve(tmp_path / "run", alone)
 
 

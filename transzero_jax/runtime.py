@@ -46,8 +46,8 @@ def on_cpu() -> bool:
 @functools.cache
 def is_mixed(precision: str) -> bool:
     """Whether a config's `precision` means bfloat16 products here: "auto" does where the hardware has them."""
-    if precision != "auto":
-        return precision == "bfloat16"
+    if precision == "float32":
+        return False
     if on_cpu():
         return platform.system() == "Linux" and "avx512_bf16" in Path("/proc/cpuinfo").read_text()
     device = jax.local_devices()[0]
@@ -90,8 +90,8 @@ def padded_size(batch_size: int, parts: int = 1) -> int:
 
 
 def scoring_batch(parts: int = 1) -> int:
-    """On a CPU, few enough photos that their activations stay in its caches."""
-    return padded_size(10 if on_cpu() else 200, parts)
+    """Enough photos that the work which they share, on weights and attributes, costs little."""
+    return padded_size(25 if on_cpu() else 200, parts)
 
 
 def steps_a_dispatch() -> int:

@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("--peer", type=Path, help="a checkout of shiming-chen/TransZero_pp")
     parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS, help="the rows to measure")
     parser.add_argument("--json", type=Path, help="write the figures to this file")
-    parser.add_argument("--precision", choices=("auto", "float32", "bfloat16"), default="auto", help="of our steps")
+    parser.add_argument("--precision", choices=("auto", "float32"), default="auto", help="of our steps")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--photos", type=int, default=epochs.CUB_PHOTOS, help="in the row `epoch`")
     parser.add_argument("--predict", type=int, nargs="+", default=[1, 100, 10_000], help="counts of photos to label")

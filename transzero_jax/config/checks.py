@@ -9,7 +9,7 @@ from transzero_jax.config.defaults import base_config, flatten
 from transzero_jax.errors import InputError, suggest
 
 _CHOICES = {
-    "precision": ("auto", "float32", "bfloat16"),
+    "precision": ("auto", "float32"),
     "data.source": ("CUB", "SUN", "AWA2", "ImageNet", "demo", "folder"),
     "data.preprocessing": ("crop", "stretch"),
     "model.kind": ("transzero", "vit_zsl", "eszsl"),

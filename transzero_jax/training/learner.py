@@ -59,7 +59,8 @@ class Learner:
         cached = data.cache and not config.backbone.finetune
         self.cache = FeatureCache(task.photos, self.backbone, data.image_size) if cached else None
         self.model = self.build(config)
-        step = functools.partial(descend, functools.partial(self.forward, self.model))
+        trained_part = self.model.clone(prototype_weight=0.0) if config.model.kind == "transzero" else self.model
+        step = functools.partial(descend, functools.partial(self.forward, trained_part))
         self.dispatcher = Dispatcher(step, config.precision, runtime.steps_a_dispatch() if cached else 1, trials)
         self._compiled = functools.cache(self._compile)
         self._initial = runtime.jit(self._initial_state, out_shardings=runtime.sharding())
