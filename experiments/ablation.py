@@ -9,6 +9,7 @@ TRIALS = {
     "without AR": {"loss.ar": 0.0},
     "with SC": {"loss.sc": 0.2},
     "without standardising": {"model.standardize": False},
+    "without averaging": {"train.averaging": False},
     "with the encoder": {"model.encoder_layers": 1},
     "with VAT": {"model.vat": True, "model.vat_init": 0.02},
 }

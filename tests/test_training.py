@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 
 import transzero_jax as tz
 from transzero_jax.training import loop
+from transzero_jax.training.dispatch import Dispatcher
 from transzero_jax.training.learner import Learner
 from transzero_jax.training.run_folder import RunFolder
 
@@ -130,3 +131,17 @@ def test_a_fine_tuned_backbone_is_trained_and_stored(settings, backbone, tmp_pat
     tuned = tz.load(tmp_path).backbone.params["stem"]["kernel"]
     assert np.abs(tuned - load_file(backbone / "model.safetensors")["conv1.weight"].transpose(2, 3, 1, 0)).max() > 0.01
     assert tz.evaluate(tmp_path)["AUSUC"] == pytest.approx(results["AUSUC"], abs=1)
+
+
+def test_averaging_weights_each_step_by_its_number(settings, tmp_path, monkeypatch):
+    steps, advance = [], Dispatcher.advance
+
+    def record(dispatcher, *arguments):
+        terms = advance(dispatcher, *arguments)
+        steps.append(np.array(dispatcher._state.params["model"]["avt_mapping"]))
+        return terms
+
+    monkeypatch.setattr(Dispatcher, "advance", record)
+    train("cub:best", settings, tmp_path, train__protocol="fixed", train__epochs=2)
+    stored = tz.load(tmp_path).variables["params"]["avt_mapping"]
+    np.testing.assert_allclose(stored, np.average(steps, 0, np.arange(1, 9)), atol=1e-5)

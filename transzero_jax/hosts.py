@@ -15,6 +15,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
 
+from transzero_jax import runtime
 from transzero_jax.errors import InputError
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ _alone = False
 
 def connect(coordinator: str | None = None, count: int | None = None, index: int | None = None) -> None:
     """Joins the other hosts. Without a `coordinator`, JAX finds them on a TPU pod or under Slurm."""
+    runtime.prepare()
     given = {"cluster_detection_method": "deactivate", "coordinator_bind_address": coordinator} if coordinator else {}
     try:
         jax.distributed.initialize(
@@ -35,6 +37,7 @@ def connect(coordinator: str | None = None, count: int | None = None, index: int
 
 
 def count() -> int:
+    runtime.prepare()
     return 1 if _alone else jax.process_count()
 
 

@@ -20,13 +20,14 @@ T = TypeVar("T")
 
 @functools.cache
 def prepare() -> None:
-    """Process-wide settings. They are made at first use, not on import, and yield to the user's own."""
+    """Process-wide settings. They are made at first use, before JAX starts its threads, and yield to the user's own."""
     if not jax.config.jax_compilation_cache_dir:
         jax.config.update("jax_compilation_cache_dir", str(cache_home() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
         # XLA's CPU runtime allocates its scratch memory anew for each call. glibc would hand it back
-        # to the kernel each time, and a step would spend a fifth of its time on page faults.
+        # to the kernel each time, and a step would spend a fifth of its time on page faults. Threads
+        # that exist already keep their own arenas, so this comes before JAX starts its backend.
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         for setting, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(setting, value)

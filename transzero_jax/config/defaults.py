@@ -89,6 +89,7 @@ def base_config() -> ConfigDict:
                 "momentum": 0.9,
                 "weight_decay": 1e-4,
                 "schedule": "constant",
+                "averaging": False,
             },
             "generator": {
                 "kind": "none",

@@ -77,6 +77,7 @@ RECIPES = {
             "train.learning_rate": 3e-3,
             "train.weight_decay": 0.05,
             "train.schedule": "cosine",
+            "train.averaging": True,
         }
     ),
     "eszsl": Variant({"model.kind": "eszsl", "train.calibration": 0.0}),

@@ -131,7 +131,8 @@ class Learner:
         features, classes = jax.tree.map(jnp.zeros_like, self.shapes), jnp.zeros((2, len(self.task.table.attributes)))
         own = self.model.init({"params": jax.random.key(numbers.seed)}, features, classes).get("params", {})
         params = {"model": {**own, "vectors": unit(vectors)} if "vectors" in own else own} | backbone
-        return State(jnp.zeros((), jnp.int32), params, numbers.optimizer.init(params))
+        average = jax.tree.map(jnp.zeros_like, params) if self.config.train.averaging else None
+        return State(jnp.zeros((), jnp.int32), params, numbers.optimizer.init(params), average)
 
     def moments(self, split: Split) -> Moments:
         return moments.measure(self._summarise, self.features, split.train, self.task.labels)
@@ -180,7 +181,7 @@ class Learner:
         return Batch(self.inputs(photos), *runtime.shard((labels, labelled, unlabelled)))
 
     def trained(self, course: Course) -> Trained:
-        return Trained(course.model, course.state.params, course.context.constants)
+        return Trained(course.model, course.state.average or course.state.params, course.context.constants)
 
     def _compile(self, model: Model, whole: bool) -> Any:
         def forward(*arguments: Any) -> Any:

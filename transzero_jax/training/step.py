@@ -18,11 +18,15 @@ Forward = Callable[[Any, Any, Any, Float[Array, "C A"], PRNGKeyArray | None], Ou
 
 
 class State(NamedTuple):
-    """All that changes in training. Randomness is a function of the seed and `step`."""
+    """All that changes in training. Randomness is a function of the seed and `step`.
+
+    `average` is a running mean of `params`, if the config asks for one. It is then what gets scored and stored.
+    """
 
     step: Int[Array, ""]
     params: Any
     optimizer: optax.OptState
+    average: Any = None
 
 
 class Context(NamedTuple):
@@ -78,4 +82,7 @@ def descend(
     gradients, terms = jax.grad(objective, has_aux=True)(state.params)
     updates, optimizer_state = numbers.optimizer.update(gradients, state.optimizer, state.params)
     factor = SCHEDULES[numbers.schedule](state.step / context.epoch_steps, numbers.epochs)
-    return State(state.step + 1, optax.tree.add_scale(state.params, factor, updates), optimizer_state), terms
+    params = optax.tree.add_scale(state.params, factor, updates)
+    # Each step's weight in the average grows with its number, so the early ones fade.
+    average = state.average and optax.incremental_update(params, state.average, 2 / (state.step + 2))
+    return State(state.step + 1, params, optimizer_state, average), terms
