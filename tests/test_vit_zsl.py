@@ -47,11 +47,15 @@ def first_step(spec, settings):
     (course,) = learner.start([Trial(config, None)], task.split, "final")
     batch, context = learner.batch(task.split, *learner.rows(learner.order(task.split, 0)[:1]).T), course.context
 
+    params = course.state.params
+    if "head" in params["model"]:  # a head of zeros would give the backbone no gradient
+        params["model"]["head"] = np.random.default_rng(0).standard_normal((16, 3), np.float32)
+
     def loss(params):
         outputs = learner.forward(learner.model, params, {}, batch.inputs, context.class_attributes, jax.random.key(0))
         return course.numbers.loss(outputs, batch, context.seen)["total"]
 
-    return course.state.params, batch, *jax.jit(jax.value_and_grad(loss))(course.state.params)
+    return params, batch, *jax.jit(jax.value_and_grad(loss))(params)
 
 
 def assert_close(ours, theirs):

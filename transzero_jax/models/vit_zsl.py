@@ -18,7 +18,9 @@ class ViTZSL(nn.Module):
     def __call__(self, features: Features, class_attributes: Float[Array, "C A"]) -> Outputs:
         pooled, classes = features.pooled.astype(jnp.float32), unit(class_attributes)
         width = pooled.shape[-1]
-        attributes = pooled @ self.param("head", fan_in_uniform(width), (width, classes.shape[-1]))
+        # A random start would be far larger than the unit vectors that the paper regresses on.
+        start = fan_in_uniform(width) if self.probabilities else nn.initializers.zeros
+        attributes = pooled @ self.param("head", start, (width, classes.shape[-1]))
         logits = attributes @ classes.T
         scores = nn.softmax(logits) if self.probabilities else unit(attributes) @ classes.T
         stages = {"backbone": pooled, "attribute scores": attributes}

@@ -16,6 +16,8 @@ from transzero_jax.training.losses import Batch, Scalar
 from transzero_jax.training.step import Context, Numbers, State
 
 CRITIC_STEPS, CLASSIFIER_EPOCHS = 5, 25
+# Without a floor, a critic that is flat for a while drives the penalty's weight so low that it then explodes.
+LEAST_PENALTY = 0.01
 Rows = Float[Array, "B N"]
 
 
@@ -94,7 +96,8 @@ class Adversarial:
         state, critics = jax.lax.scan(functools.partial(self._critic_step, feedback), state, (xs, zs, keys[1:]))
         critics = jax.tree.map(jnp.mean, critics)
         factor = jnp.select([critics["penalty"] > 1.05, critics["penalty"] < 1.001], [1.1, 1 / 1.1], 1)
-        state = state._replace(optimizer=state.optimizer | {"penalty": state.optimizer["penalty"] * factor})
+        weight = jnp.maximum(state.optimizer["penalty"] * factor, LEAST_PENALTY)
+        state = state._replace(optimizer=state.optimizer | {"penalty": weight})
 
         def objective(params: Any) -> tuple[Scalar, dict[str, Scalar]]:
             logits, kl = self._reconstruct(params, x, z, keys[0], feedback)
