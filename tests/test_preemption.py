@@ -1,6 +1,5 @@
 """Kills, a full disk, and run folders in a bucket."""
 
-import errno
 import json
 import os
 import random
@@ -9,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
+import types
 
 import fsspec
 import pytest
@@ -68,12 +67,9 @@ def stop_after(monkeypatch, steps, stop):
 
 
 def test_a_full_disk_is_named_and_costs_nothing(run, settings, tmp_path, monkeypatch):
-    def full(*_, **__):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
     with monkeypatch.context() as patch, pytest.raises(tz.InputError, match="the disk is full"):
         patch.setattr(loop, "SAVE_SECONDS", 0)
-        stop_after(patch, 2, lambda: patch.setattr(Path, "write_text", full) or patch.setattr(os, "rename", full))
+        stop_after(patch, 2, lambda: patch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=9999)))
         train("cub:best", settings, tmp_path)
     assert (tmp_path / "checkpoints/validation-1/2").is_dir()
     train("cub:best", settings, tmp_path)

@@ -39,6 +39,7 @@ def assert_clean(table):
         "Birds;;;\n;;;\n" + SEMICOLONS + ";;;\n",
         CLEAN.replace("\n", ",,\n\n").replace(",", " ,\xa0"),
         CLEAN.replace("class", ""),
+        CLEAN.replace("\n", ",seen twice\n").replace("seen twice", "Notes", 1),
         "class,größe,red,flies\nMésange,50%,25 %,Yes\nrobin,75%,100%,TRUE\nkiwi,100%,0,no\n",
         'größe,red,Species,flies\n"0,5","0,25",Mésange,1\n"0,75",1,robin,1\n1,0,kiwi,0\n',
         "id,name,größe,red,flies\n1,Mésange,.5,2.5e-1,1\n2,robin,0.75,1,1\n3,kiwi,1,0,0",

@@ -1,6 +1,7 @@
 """The `transzero` command. JAX is imported only once the arguments are known to be sound."""
 
 import argparse
+import io
 import json
 import logging
 import os
@@ -183,6 +184,8 @@ def _parse(argv: Sequence[str]) -> Arguments:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal's encoding lacks must not end the output
+        sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger(tz.__name__)
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)

@@ -18,6 +18,7 @@ from transzero_jax.data.cells import Rows, count_numbers, number, read_rows
 from transzero_jax.errors import InputError, some
 
 CLASS_HEADINGS = ("class", "class name", "classname", "classes", "label", "name", "species", "category")
+_PROSE_HEADINGS = ("note", "remark", "comment", "description", "source")
 _SERIAL_HEADINGS = ("", "id", "class id", "index", "#", "no", "no.", "nr", "nr.", "row", "unnamed: 0")
 
 
@@ -143,9 +144,14 @@ class _Sheet:
         heading = name_key(self.header[column])
         return heading in _SERIAL_HEADINGS and all(map(str.isdigit, cells)) and len(set(cells)) == len(cells)
 
+    def _is_prose(self, column: int) -> bool:
+        return name_key(self.header[column]).removesuffix("s") in _PROSE_HEADINGS and not count_numbers(
+            [self.cells(column)]
+        )
+
     def table(self, attributes: Sequence[str] | None) -> ClassTable:
         of_names = self._class_column()
-        columns = [j for j in self.columns if j != of_names and not self._is_serial(j)]
+        columns = [j for j in self.columns if j != of_names and not (self._is_serial(j) or self._is_prose(j))]
         self._distinct("row", "class name", dict(zip(self.body, self.cells(of_names), strict=True)))
         self._distinct("column", "heading", {j + 1: self.header[j] for j in columns})
         if attributes is None:

@@ -42,7 +42,11 @@ def save(folder: Path, state: State, progress: Any) -> None:
     """Writes the state, and `progress` beside it as JSON."""
     state = jax.device_get(state)
     notes = {"progress": progress, "checksum": _checksum(state)}
+    needed = 1.1 * sum(leaf.nbytes for leaf in jax.tree.leaves(state)) + 2**21
     try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if shutil.disk_usage(folder).free < needed:  # Orbax's threads would each report it, at length
+            raise OSError("No space")
         with _manager(folder) as (args, manager):
             items = args.Composite(state=args.StandardSave(state._asdict()), notes=args.JsonSave(notes))
             manager.save(int(state.step), args=items)

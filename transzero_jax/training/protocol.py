@@ -169,4 +169,4 @@ def _store(learner: Learner, trial: Trial, trained: Trained, scored: Scored | No
     save(classifier, trial.run.path / "model")
     if scored:
         save_scores(trial.run.path / "scores.safetensors", scored, task.split, classifier.calibration)
-    trial.run.finish(results, trained.params)
+    trial.run.finish(results, trained.params | {"constants": trained.constants})

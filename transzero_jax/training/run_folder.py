@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import time
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,8 @@ class RunFolder:
         self._place, self._mirror = place, Mirror(str(place)) if is_remote(place) else None
         self.path = self._mirror.folder if self._mirror else Path(place).expanduser()
         self._stages: dict[str, list[Record]] = {}
-        self._held, self._board = contextlib.ExitStack(), None
+        self._held = contextlib.ExitStack()
+        self._board: Any = None
 
     def __str__(self) -> str:
         return str(self._place)
@@ -113,24 +115,32 @@ class RunFolder:
         """Rewrites metrics.jsonl whole, so that a resumed run repeats no line, and tells TensorBoard what is new."""
         if not hosts.is_writer():
             return
-        from tensorboardX import SummaryWriter
-
-        board = self._board = self._board or self._held.enter_context(SummaryWriter(str(self.path / "tensorboard")))
         for record in history[len(self._stages.get(stage, history)) :]:
-            for name, value in record.items():
-                if isinstance(value, float):
-                    board.add_scalar(f"{stage}/{name}", value, record["step"])
+            self._plot(record)
         self._stages[stage] = list(history)
         with atomic(self.path / "metrics.jsonl") as partial:
             partial.write_text("".join(json.dumps(r) + "\n" for records in self._stages.values() for r in records))
+
+    def _plot(self, record: Record) -> None:
+        """Without TensorBoardX's background thread, so that a full disk is an error here."""
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto.event_pb2 import Event
+
+        if not self._board:
+            (self.path / "tensorboard").mkdir(exist_ok=True)
+            self._board = EventsWriter(str(self.path / "tensorboard/events"))
+            self._held.callback(self._board.close)
+        values = [
+            {"tag": f"{record['stage']}/{k}", "simple_value": v} for k, v in record.items() if isinstance(v, float)
+        ]
+        self._board.write_event(Event(wall_time=time.time(), step=record["step"], summary={"value": values}))
+        self._board.flush()
 
     def finish(self, results: Record, params: Any) -> None:
         from clu import parameter_overview
 
         with atomic(self.path / "parameters.txt") as partial:
             partial.write_text(parameter_overview.get_parameter_overview(params, include_stats=False) + "\n")
-        if self._board:
-            self._board.flush()
         write_json(self.path / "results.json", results)
         self.publish()
 

@@ -16,7 +16,8 @@ from transzero_jax.training.trial import Course, Trial
 
 # What ESZSL chooses among, where a trained model chooses among epochs.
 RIDGES = [
-    {"feature_ridge": f, "class_ridge": c} for f, c in itertools.product((0.25, 1.0, 4.0, 16.0), (0.03, 0.2, 1.0))
+    {"feature_ridge": f, "class_ridge": c}
+    for f, c in itertools.product((0.004, 0.016, 0.06, 0.25, 1.0, 4.0), (0.06, 0.2, 0.6))
 ]
 
 
