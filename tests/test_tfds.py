@@ -5,6 +5,7 @@ from conftest import MIXTURES, write_photo
 import transzero_jax as tz
 from transzero_jax.data.folder import read_folder
 from transzero_jax.data.images import load_pixels
+from transzero_jax.data.table import read_table
 
 
 def test_a_tfds_data_set_is_a_source_of_photos(tmp_path, monkeypatch):
@@ -28,9 +29,9 @@ def test_a_tfds_data_set_is_a_source_of_photos(tmp_path, monkeypatch):
             yield from ((i, {"image": photo, "label": i % 2}) for i, photo in enumerate(photos))
 
     (tmp_path / "t.csv").write_text("class,r,g\nRed,1,0\nGreen,0,1\nYellow,1,1\n")
-    task = read_folder("tfds:swatches", str(tmp_path / "t.csv"))
+    task = read_folder("tfds:swatches", read_table(tmp_path / "t.csv").sorted(), "t.csv")
     assert sorted(photo.read_bytes() for photo in task.photos) == sorted(photo.read_bytes() for photo in photos)
     brightest = [("Red", "Green")[np.argmax(load_pixels(photo, 8).mean((0, 1)))] for photo in task.photos]
     assert brightest == [task.table.names[label] for label in task.labels]
     with pytest.raises(tz.InputError, match="tfds:swatches@absent cannot be read"):
-        read_folder("tfds:swatches@absent", str(tmp_path / "t.csv"))
+        read_folder("tfds:swatches@absent", task.table, "t.csv")

@@ -3,11 +3,12 @@
 import argparse
 import os
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from experiments.benchmark import commands, epochs, ours
-from experiments.benchmark.timing import Row, interleave, product_rate, ratios
+from experiments.benchmark.timing import Contenders, Row, apart, interleave, product_rate, ratios
 from experiments.benchmark.workload import SHAPES, workload
 from transzero_jax import runtime
 from transzero_jax.files import write_json
@@ -27,11 +28,11 @@ def torch_setting() -> tuple[str, dict[str, tuple[bool, bool]]]:
 
 
 def steps(name: str, args: argparse.Namespace) -> Row:
-    device, modes = torch_setting()
+    theirs: AbstractContextManager[Contenders] = nullcontext({})
     if name == "vit_zsl":
-        from experiments.benchmark.backbones import vit_zsl
+        from experiments.benchmark import backbones
 
-        calls, operations = vit_zsl(device, modes)
+        (calls, operations), theirs = backbones.vit_zsl(), apart(backbones.tuners, *torch_setting())
     elif name == "tf_vaegan":
         calls, operations = ours.tf_vaegan(workload(name))
     else:
@@ -40,8 +41,10 @@ def steps(name: str, args: argparse.Namespace) -> Row:
     if args.peer and name in WITH_AUTHORS:
         from experiments.benchmark import peer
 
-        calls |= peer.contenders(args.peer, work, device, modes)
-    row, rate = interleave(calls, args.rounds), product_rate("float32" if name == "tf_vaegan" else args.precision)
+        theirs = apart(peer.contenders, args.peer, name, *torch_setting())
+    with theirs as peers:
+        row = interleave(calls | peers, args.rounds)
+    rate = product_rate("float32" if name == "tf_vaegan" else args.precision)
     for job, count in operations.items():
         row |= ratios(row, job) | {f"{job} GFLOP": count / 1e9, f"{job} share": count / row[f"{job} ours s"] / rate}
     return row | {"machine GFLOP/s": rate / 1e9}

@@ -16,7 +16,7 @@ import transformers
 from PIL import Image
 
 from experiments.benchmark.ours import stepper
-from experiments.benchmark.timing import Contenders, Row, interleave, ratios
+from experiments.benchmark.timing import Contenders, Row, apart, interleave, ratios
 from experiments.benchmark.workload import Workload, workload
 from transzero_jax.backbones import load_backbone
 from transzero_jax.config import with_variants
@@ -28,6 +28,7 @@ from transzero_jax.training.step import Numbers, State, descend
 
 EXTRACTED = {"microsoft/resnet-50": 448, "facebook/dinov2-base": 224, "facebook/dinov2-small": 224}
 TUNED_VIT, TUNED_BATCH = "google/vit-base-patch16-224-in21k", 16
+IMAGES = np.random.default_rng(0).integers(0, 255, (TUNED_BATCH, 224, 224, 3), np.uint8)
 
 
 def write_photos(folder: Path, count: int) -> list[Path]:
@@ -50,11 +51,16 @@ def extraction(device: str, has_bf16: bool, rounds: int) -> Row:
                 shutil.rmtree(Path(folder, "features"), ignore_errors=True)
                 FeatureCache(photos, backbone, size).fill()
 
-            calls: Contenders = {f"{job} ours": ours, f"{job} shipped": _extractor(name, size, photos, device, False)}
-            calls |= {f"{job} bf16": _extractor(name, size, photos, device, True)} if has_bf16 else {}
-            seconds = interleave(calls, rounds)
+            with apart(_extractors, name, size, photos, device, has_bf16) as peers:
+                calls = {f"{job} {mode}": call for mode, call in {"ours": ours, **peers}.items()}
+                seconds = interleave(calls, rounds)
             row |= {f"{key} photos/s": len(photos) / seconds[f"{key} s"] for key in calls} | ratios(seconds, job)
     return row
+
+
+def _extractors(name: str, size: int, photos: list[Path], device: str, has_bf16: bool) -> Contenders:
+    modes = ["shipped", "bf16"][: 1 + has_bf16]
+    return {mode: _extractor(name, size, photos, device, mode == "bf16") for mode in modes}
 
 
 def _extractor(name: str, size: int, photos: list[Path], device: str, bf16: bool) -> Callable[[], None]:
@@ -74,11 +80,10 @@ def _extractor(name: str, size: int, photos: list[Path], device: str, bf16: bool
     return extract
 
 
-def vit_zsl(device: str, modes: dict[str, tuple[bool, bool]]) -> tuple[Contenders, dict[str, float]]:
+def vit_zsl() -> tuple[Contenders, dict[str, float]]:
     """The shipped recipe's step, which recomputes each block to save memory, and the same without that."""
     work, backbone, model = workload("cub"), load_backbone(TUNED_VIT), ViTZSL()
     with_variants(work.config, "vit_zsl")
-    images = np.random.default_rng(0).integers(0, 255, (TUNED_BATCH, 224, 224, 3), np.uint8)
     features = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), backbone.shapes(224))
     head = model.init(jax.random.key(0), features, work.class_attributes)["params"]
     params = {"backbone": backbone.params, "model": head}
@@ -90,18 +95,22 @@ def vit_zsl(device: str, modes: dict[str, tuple[bool, bool]]) -> tuple[Contender
     calls, operations = {}, {}
     for name, remat in (("train ours_no_remat", False), ("train ours", True)):
         step = functools.partial(descend, functools.partial(forward, remat))
-        calls[name], operations["train"] = stepper(work, step, state, images, "auto")
-    return calls | {f"train {name}": _tuner(work, images, device, *mode) for name, mode in modes.items()}, operations
+        calls[name], operations["train"] = stepper(work, step, state, IMAGES, "auto")
+    return calls, operations
 
 
-def _tuner(work: Workload, images: np.ndarray, device: str, bf16: bool, compiled: bool) -> Callable[[], float]:
+def tuners(device: str, modes: dict[str, tuple[bool, bool]]) -> Contenders:
+    return {f"train {name}": _tuner(workload("cub"), device, *mode) for name, mode in modes.items()}
+
+
+def _tuner(work: Workload, device: str, bf16: bool, compiled: bool) -> Callable[[], float]:
     """As the notebook runs it, attention is not fused. Tuned, it is, and so is Adam."""
     tuned = bf16 or compiled
     options = {"add_pooling_layer": False, "attn_implementation": "sdpa" if tuned else "eager"}
     vit = transformers.ViTModel.from_pretrained(TUNED_VIT, **options).to(device).train()
     head = torch.nn.Linear(vit.config.hidden_size, len(work.vectors), bias=False).to(device)
     optimizer = torch.optim.Adam([*vit.parameters(), *head.parameters()], 1e-5, weight_decay=1e-4, fused=tuned or None)
-    forward, x = torch.compile(vit) if compiled else vit, torch.tensor(images, device=device).permute(0, 3, 1, 2) / 255
+    forward, x = torch.compile(vit) if compiled else vit, torch.tensor(IMAGES, device=device).permute(0, 3, 1, 2) / 255
     targets = torch.tensor(work.class_attributes[work.labels[: len(x)]], device=device)
 
     def train() -> float:

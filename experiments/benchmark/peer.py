@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from experiments.benchmark.timing import Contenders
-from experiments.benchmark.workload import Workload
+from experiments.benchmark.workload import Workload, workload
 
 
 def import_peer(folder: Path, device: str) -> Any:
@@ -45,9 +45,8 @@ def build(module: Any, work: Workload, device: str) -> Any:
     return module.TransZeroPP(settings, *(torch.tensor(array, device=device) for array in arrays)).to(device)
 
 
-def contenders(folder: Path, work: Workload, device: str, modes: dict[str, tuple[bool, bool]]) -> Contenders:
-    torch.compiler.reset()
-    module = import_peer(folder, device)
+def contenders(folder: Path, shapes: str, device: str, modes: dict[str, tuple[bool, bool]]) -> Contenders:
+    module, work = import_peer(folder, device), workload(shapes)
     calls = {name: _calls(build(module, work, device), work, device, *mode) for name, mode in modes.items()}
     return {f"{job} {name}": call for name in calls for job, call in calls[name].items()}
 

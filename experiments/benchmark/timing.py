@@ -1,14 +1,17 @@
 """Measuring time, arithmetic and memory."""
 
 import contextlib
+import functools
 import math
+import multiprocessing
 import os
 import re
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +24,30 @@ from transzero_jax.layers.products import product
 
 Contenders = dict[str, Callable[[], Any]]
 Row = dict[str, float]
+_built: Contenders = {}
+
+
+class _Seconds(float):
+    """A call's time, as the process that made it measured it."""
+
+
+@contextlib.contextmanager
+def apart(build: Callable[..., Contenders], *arguments: Any) -> Iterator[Contenders]:
+    """`build`'s contenders in a process of their own, which our settings of the memory allocator do not reach."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        names = pool.submit(_build, build, *arguments).result()
+        yield {name: functools.partial(lambda name: pool.submit(_time, name).result(), name) for name in names}
+
+
+def _build(build: Callable[..., Contenders], *arguments: Any) -> list[str]:
+    _built.update(build(*arguments))
+    return list(_built)
+
+
+def _time(name: str) -> _Seconds:
+    began = time.perf_counter()
+    _built[name]()
+    return _Seconds(time.perf_counter() - began)
 
 
 def interleave(contenders: Contenders, rounds: int) -> Row:
@@ -29,8 +56,8 @@ def interleave(contenders: Contenders, rounds: int) -> Row:
     for _ in range(1 + rounds):
         for name, call in contenders.items():
             began = time.perf_counter()
-            jax.block_until_ready(call())
-            times[name].append(time.perf_counter() - began)
+            result = jax.block_until_ready(call())
+            times[name].append(result if isinstance(result, _Seconds) else time.perf_counter() - began)
     medians = {f"{name} s": statistics.median(seconds[1:]) for name, seconds in times.items()}
     return medians | {f"{name}, first call s": seconds[0] for name, seconds in times.items() if name.endswith("ours")}
 
