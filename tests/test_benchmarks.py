@@ -62,7 +62,7 @@ def test_word_vector_files(tmp_path, header):
     (tmp_path / "words.txt").write_text(header + "bill 1 0\ncurved 0 2\nOld 5 5\nworld 1 1\nbill name@x.org 9 9\n")
     vectors = name_vectors(str(tmp_path / "words.txt"), ["has_bill_shape::curved_(up_or_down)", "oldworld"])
     assert vectors.tolist() == [[1, 2], [6, 6]]
-    with pytest.raises(tz.InputError, match="words.txt has no word of these attribute names: zebra"):
+    with pytest.raises(tz.InputError, match="words.txt has no word of these names: zebra"):
         name_vectors(str(tmp_path / "words.txt"), ["bill", "zebra"])
 
 

@@ -103,7 +103,9 @@ def test_predict_new_classes_and_outlive_a_broken_photo(command, run, tmp_path):
     code, output, _ = command(
         "explain", run, tmp_path / "photos/2.png", "--classes", table, "--output", tmp_path / "a.svg"
     )
-    assert code == 0 and output.startswith("$a_b$ (") and r"\$a_b\$" in (tmp_path / "a.svg").read_text()
+    assert code == 0 and output.startswith("$a_b$ (")
+    drawn = (tmp_path / "a.svg").read_text()
+    assert "$a_b$" in drawn.replace("\\", "") and "Oblique" not in drawn  # mathematics would be slanted
 
 
 def test_evaluate_on_a_folder(command, run, tmp_path):

@@ -62,25 +62,25 @@ def test_two_hosts_outlive_a_kill_and_a_preemption(alone, settings, tmp_path):
             assert time.monotonic() < deadline and all(host.poll() is None for host in hosts)
             time.sleep(0.005)
 
-    longer, cache = settings | PAPER | {"train.epochs": 30}, {"TRANSZERO_CACHE": str(tmp_path / "cache")}
-    hosts = launch_hosts(longer, tmp_path / "run", [cache, cache], devices=2)
+    longer, cache = settings | PAPER | {"train.epochs": 60}, {"TRANSZERO_CACHE": str(tmp_path / "cache")}
+    hosts = launch_hosts(longer, tmp_path / "run", [cache, cache])
     try:
         wait_for_epoch(3)
         hosts[1].send_signal(signal.SIGTERM)
         assert [host.wait(100) for host in hosts] == [143, 143]
         assert any(tmp_path.glob("run/checkpoints/final/*/state"))
 
-        hosts = launch_hosts(longer, tmp_path / "run", [cache, cache], devices=2)
+        hosts = launch_hosts(longer, tmp_path / "run", [cache, cache])
         wait_for_epoch(len(RunFolder(tmp_path / "run").records()) + 2)
         hosts[1].kill()
         assert hosts[0].wait(200) != 0
 
-        hosts = launch_hosts(longer, tmp_path / "run", [cache, cache], devices=2)
+        hosts = launch_hosts(longer, tmp_path / "run", [cache, cache])
         assert [host.wait(300) for host in hosts] == [0, 0]
     finally:
         for host in hosts:
             host.kill()
-    assert [record["epoch"] for record in RunFolder(tmp_path / "run").records()] == list(range(1, 31))
+    assert [record["epoch"] for record in RunFolder(tmp_path / "run").records()] == list(range(1, 61))
     assert_same_curve(tmp_path / "run", alone)
 
 
@@ -89,7 +89,7 @@ def test_two_hosts_that_share_no_disk_validate_and_fine_tune(settings, tmp_path,
     settings = settings | {"train.epochs": 2, "model.prototype_weight": 0, "backbone.finetune": tuned}
     settings |= {"data.flip": tuned, "backbone.micro_batches": 1 + tuned, "train.learning_rate": 0.003}
     caches = [{"TRANSZERO_CACHE": str(tmp_path / name)} for name in "ab"]
-    hosts = launch_hosts(settings, tmp_path / "two", caches, spec="cub:best")
+    hosts = launch_hosts(settings, tmp_path / "two", caches, spec="cub:best", devices=2 - tuned)
     train("cub:best", settings, tmp_path / "one")
     assert [host.wait(300) for host in hosts] == [0, 0]
     assert_same_curve(tmp_path / "two", tmp_path / "one")

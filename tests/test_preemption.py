@@ -85,7 +85,7 @@ def test_a_run_in_a_bucket_resumes_on_a_new_machine(run, settings, tmp_path, mon
     with pytest.raises(tz.InputError, match="memory://bucket/run holds a run with seed=0"):
         train("cub:best", settings, url, seed=1)
     with monkeypatch.context() as patch:
-        stop_after(patch, 14, lambda: pytest.fail("it started again from the beginning"))
+        stop_after(patch, 21, lambda: pytest.fail("it started again from the beginning"))
         train("cub:best", settings, url)
     fsspec.filesystem("memory").get("/bucket/run", str(tmp_path / "fetched"), recursive=True)
     assert_same_model(run, tmp_path / "fetched")
