@@ -40,10 +40,15 @@ class ViT(nn.Module):
         tokens = self.param("tokens", init, (1 + self.registers, self.width))
         x = jnp.concatenate([jnp.broadcast_to(tokens, (batch, *tokens.shape)), x], 1)
 
-        for i in range(self.depth):
-            x = (nn.remat(Block) if self.remat else Block)(self.heads, self.ffn_width, self.epsilon, name=f"block{i}")(
-                x
-            )
+        sizes, names = (self.heads, self.ffn_width, self.epsilon), [f"block{i}" for i in range(self.depth)]
+        if self.remat and not self.is_initializing():
+            # In a true loop, since XLA is otherwise free to compute all blocks again at once, and on a CPU does.
+            block = jax.checkpoint(lambda x, params: (Block(*sizes, parent=None).apply({"params": params}, x), None))
+            layers = jax.tree.map(lambda *leaves: jnp.stack(leaves), *(self.variables["params"][n] for n in names))
+            x, _ = jax.lax.scan(block, x, layers)
+        else:
+            for name in names:
+                x = Block(*sizes, name=name)(x)
         x = LayerNorm(self.epsilon, name="norm")(x)
         return Features(x[:, len(tokens) :].reshape(batch, rows, columns, -1), x[:, 0])
 
