@@ -72,7 +72,8 @@ class Dispatcher:
     def advance(self, batches: Batch, count: int) -> Terms:
         counts = np.where(np.arange(self.slots) < self._trials, count, 0) if self.stacked else count
         self._state, terms = self._call(self._state, hosts.join(batches), self._context, self._numbers, counts)
-        return terms
+        # On a CPU, running ahead gains nothing, and a second call would take its scratch memory at once.
+        return jax.block_until_ready(terms) if runtime.on_cpu() else terms
 
     def unload(self) -> list[State]:
         state, self._state = hosts.local(self._state), None
