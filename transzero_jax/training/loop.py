@@ -69,7 +69,7 @@ def _advance(
     until: float,
 ) -> None:
     """Steps through `batches`, `until` that time or a SIGTERM. Courses of equal numbers are trained once."""
-    keys = [tuple(jax.tree.leaves(course.numbers)) for course in courses]
+    keys = [course.numbers.identity for course in courses]
     distinct = dict(zip(keys, courses, strict=True))
     dispatcher, groups = learner.dispatcher, chunks(batches, learner.dispatcher.steps)
     dispatcher.load([c.state for c in distinct.values()], [c.numbers for c in distinct.values()], courses[0].context)

@@ -7,7 +7,6 @@ import operator
 import os
 import time
 
-import jax
 from ml_collections import ConfigDict
 
 from transzero_jax import hosts
@@ -47,7 +46,7 @@ def run_trials(trials: list[Trial], report: bool = False) -> None:
     check(config)
     task = _read(config)
     folds = task.folds(config.train.folds) if config.train.protocol == "validate" else []
-    trainings = len({tuple(jax.tree.leaves(Numbers.of(trial.config))) for trial in trials})
+    trainings = len({Numbers.of(trial.config).identity for trial in trials})
     learner = Learner(config, task, trainings) if config.generator.kind == "none" else GenerativeLearner(config, task)
     fingerprint = learner.fingerprint()
 

@@ -56,6 +56,11 @@ class Numbers(flax.struct.PyTreeNode):
         loss = Loss(**config.loss)
         return cls(config.seed, train.epochs, loss, rates, train.momentum, train.optimizer, train.schedule)
 
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """Equal for trials of one compiled step that train alike."""
+        return tuple(jax.tree.leaves(self))
+
     def key(self, step: Int[Array, ""]) -> PRNGKeyArray:
         return jax.random.fold_in(jax.random.fold_in(jax.random.key(self.seed), 1), step)
 
