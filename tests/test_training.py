@@ -6,7 +6,7 @@ import signal
 import filelock
 import numpy as np
 import pytest
-from conftest import assert_same_model, edit_mat, train
+from conftest import assert_same_model, edit_mat, train, write_photo
 from safetensors.numpy import load_file
 
 import transzero_jax as tz
@@ -80,6 +80,15 @@ def test_a_damaged_checkpoint_is_passed_over(run, settings, tmp_path, caplog):
     train("cub:best", settings, copy)
     assert any(copy.glob("checkpoints/damaged-final-*"))
     assert_same_model(run, copy)
+
+
+def test_a_fine_tuned_run_notices_a_photo_replaced_under_its_name(settings, benchmark, tmp_path, no_report):
+    root = shutil.copytree(benchmark, tmp_path / "data")
+    tuned = settings | {"data.root": root, "backbone.finetune": True, "train.protocol": "fixed", "train.epochs": 1}
+    train("cub:no_vat,no_encoder", tuned, tmp_path / "run")
+    write_photo(next(root.rglob("0.png")), (0, 0, 0), 0)
+    with pytest.raises(tz.InputError, match="on other photos"):
+        train("cub:no_vat,no_encoder", tuned, tmp_path / "run")
 
 
 def test_a_folder_holds_one_run(run, settings, benchmark, tmp_path):

@@ -8,8 +8,9 @@ import pytest
 from conftest import MIXTURES, train, write_photo
 
 import transzero_jax as tz
-from transzero_jax.backbones import vit
+from transzero_jax.backbones import load_backbone, vit
 from transzero_jax.data.sources import read_task
+from transzero_jax.training.inputs import Inputs
 from transzero_jax.training.learner import Learner
 from transzero_jax.training.trial import Trial
 
@@ -42,8 +43,9 @@ def normalised(images):
 def first_step(spec, settings):
     """The weights, the batch, the loss and the gradients of a run's first step."""
     config = tz.load_config(spec, settings)
-    learner = Learner(config, task := read_task(config.data))
-    learner.load_photos(check=False)
+    backbone = load_backbone(config.backbone.name, config.precision, config.data.preprocessing)
+    learner = Learner(Inputs(config, task := read_task(config.data), backbone))
+    learner.inputs.prepare(check=False)
     (course,) = learner.start([Trial(config, None)], task.split, "final")
     batch, context = learner.batch(task.split, *learner.rows(learner.order(task.split, 0)[:1]).T), course.context
 

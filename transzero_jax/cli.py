@@ -50,16 +50,16 @@ def _show_run(results: Any, args: Arguments) -> None:
 
 def evaluate(args: Arguments) -> None:
     """Score a run, an exported model or the authors' weights."""
-    config = tz.load_config(args.config, args.overrides) if args.config else None
+    run, config = args.run, tz.load_config(args.config, args.overrides) if args.config else None
     if args.overrides and not config:
         from transzero_jax.config.loading import override
         from transzero_jax.remote import readable
         from transzero_jax.training.run_folder import RunFolder
 
-        config = override(RunFolder(readable(args.run)).config(), args.overrides)
+        config = override(RunFolder(run := readable(run)).config(), args.overrides)
     if not Path(args.run).is_file() and (fixed := [k for k in args.overrides if k not in ("data.root", "data.source")]):
         raise InputError(f"{fixed[0]} is fixed in a trained model. Only data.root and data.source can be changed.")
-    _show_run(tz.evaluate(args.run, config, args.photos, args.classes), args)
+    _show_run(tz.evaluate(run, config, args.photos, args.classes), args)
 
 
 def predict(args: Arguments) -> list[str]:

@@ -8,6 +8,11 @@ class InputError(ValueError):
     """Input that cannot be used. The message is one line that names the cause and the mend."""
 
 
+def cause(error: BaseException, limit: int = 200) -> str:
+    """Another library's message, as part of one line."""
+    return " ".join(str(error).split())[:limit]
+
+
 def suggest(wrong: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest of `choices`, or else lists them."""
     options = sorted(choices)

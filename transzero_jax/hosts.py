@@ -16,7 +16,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
 
 from transzero_jax import runtime
-from transzero_jax.errors import InputError
+from transzero_jax.errors import InputError, cause
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -32,8 +32,9 @@ def connect(coordinator: str | None = None, count: int | None = None, index: int
             coordinator, count, index, heartbeat_timeout_seconds=30, shutdown_timeout_seconds=30, **given
         )
     except (ValueError, RuntimeError) as error:
-        cause = " ".join(str(error).split())[:200]
-        raise InputError(f"The hosts could not join ({cause}). Check --coordinator, --hosts and --host.") from error
+        raise InputError(
+            f"The hosts could not join ({cause(error)}). Check --coordinator, --hosts and --host."
+        ) from error
 
 
 def count() -> int:

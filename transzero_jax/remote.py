@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from transzero_jax.errors import InputError
+from transzero_jax.errors import InputError, cause
 from transzero_jax.files import atomic, cache_home
 
 _OWNER = ".owner"
@@ -33,8 +33,7 @@ def reach(url: str) -> Iterator[tuple[Any, str]]:
     except ImportError as error:
         raise InputError(f"{url} needs a library that is missing. For gs://, install the extra [gcs].") from error
     except Exception as error:  # each kind of bucket has its own errors
-        cause = " ".join(str(error).split())[:160]
-        raise InputError(f"{url} cannot be reached ({cause}). Check its name, and your access to it.") from error
+        raise InputError(f"{url} cannot be reached ({cause(error)}). Check its name, and your access to it.") from error
 
 
 def _copy_of(url: str, purpose: str) -> Path:

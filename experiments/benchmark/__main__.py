@@ -7,43 +7,39 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from experiments.benchmark import commands, epochs, ours
-from experiments.benchmark.timing import Contenders, Row, apart, interleave, product_rate, ratios
-from experiments.benchmark.workload import SHAPES, workload
+from experiments.benchmark import ours
+from experiments.benchmark.timing import Contenders, Row, apart, batches_a_call, interleave, product_rate, ratios
+from experiments.benchmark.workload import PAPER, workload
 from transzero_jax import runtime
 from transzero_jax.files import write_json
 
-WITH_AUTHORS = ("cub", "sun", "awa2")
-ROWS = (*SHAPES, "vit_zsl", "extraction", "epoch", "scale", "commands")
+ROWS = (*PAPER, "best", "tf_vaegan", "vit_zsl", "extraction", "epoch", "scale", "commands")
 
 
-def torch_setting() -> tuple[str, dict[str, tuple[bool, bool]]]:
-    """PyTorch's device, and its modes as (bfloat16 autocast, torch.compile).
+def torch_modes() -> dict[str, Any]:
+    from experiments.benchmark.pytorch import modes
 
-    Without the instructions, bfloat16 is emulated: a step takes minutes, and cannot be the fastest.
-    """
-    modes = {"shipped": (False, False), "bf16": (True, False), "compiled": (False, True), "bf16+compiled": (True, True)}
-    usable = {name: mode for name, mode in modes.items() if runtime.is_mixed("auto") or not mode[0]}
-    return "cpu" if runtime.on_cpu() else "cuda", usable
+    return modes("cpu" if runtime.on_cpu() else "cuda", batches_a_call(), runtime.is_mixed("auto"))
 
 
 def steps(name: str, args: argparse.Namespace) -> Row:
     theirs: AbstractContextManager[Contenders] = nullcontext({})
     if name == "vit_zsl":
-        from experiments.benchmark import backbones
+        from experiments.benchmark import tuning
 
-        (calls, operations), theirs = backbones.vit_zsl(), apart(backbones.tuners, *torch_setting())
+        (calls, operations), theirs = tuning.ours(), apart(tuning.theirs, torch_modes())
     elif name == "tf_vaegan":
-        calls, operations = ours.tf_vaegan(workload(name))
+        calls, operations = ours.tf_vaegan(workload("cub:tf_vaegan"))
     else:
-        calls, operations = ours.transzero(work := workload(name), args.precision, "ours")
+        work = workload(name if name in PAPER else f"cub:{name}")
+        calls, operations = ours.transzero(work, args.precision, "ours")
         calls |= ours.transzero(work, "float32", "ours_float32")[0] if runtime.is_mixed(args.precision) else {}
-    if args.peer and name in WITH_AUTHORS:
+    if args.peer and name in PAPER:
         from experiments.benchmark import peer
 
-        theirs = apart(peer.contenders, args.peer, name, *torch_setting())
+        theirs = apart(peer.contenders, args.peer, name, torch_modes())
     with theirs as peers:
-        row = interleave(calls | peers, args.rounds)
+        row = interleave(calls | peers, args.rounds, batches_a_call())
     rate = product_rate("float32" if name == "tf_vaegan" else args.precision)
     for job, count in operations.items():
         row |= ratios(row, job) | {f"{job} GFLOP": count / 1e9, f"{job} share": count / row[f"{job} ours s"] / rate}
@@ -51,15 +47,22 @@ def steps(name: str, args: argparse.Namespace) -> Row:
 
 
 def measure(name: str, args: argparse.Namespace) -> Row:
+    """Each row imports only what it needs."""
     if name == "extraction":
-        from experiments.benchmark.backbones import extraction
+        from experiments.benchmark.extraction import extraction
 
-        return extraction(torch_setting()[0], runtime.is_mixed("auto"), args.rounds)
-    if name == "epoch":
-        return epochs.epoch(args.photos)
+        return extraction(torch_modes(), args.rounds)
     if name == "commands":
-        return commands.commands(args.predict)
-    return epochs.scale() if name == "scale" else steps(name, args)
+        from experiments.benchmark.commands import commands
+
+        return commands(args.predict)
+    if name in ("epoch", "scale"):
+        from experiments.benchmark import epochs
+
+        # On a CPU the authors' epoch is their step's time again, and needs 19 GB.
+        peer = (args.peer, torch_modes()["shipped"]) if args.peer and not runtime.on_cpu() else None
+        return epochs.epoch(args.photos, peer) if name == "epoch" else epochs.scale()
+    return steps(name, args)
 
 
 def main() -> None:
@@ -69,7 +72,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="write the figures to this file")
     parser.add_argument("--precision", choices=("auto", "float32"), default="auto", help="of our steps")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--photos", type=int, default=epochs.CUB_PHOTOS, help="in the row `epoch`")
+    parser.add_argument("--photos", type=int, default=11_788, help="in the row `epoch`")
     parser.add_argument("--predict", type=int, nargs="+", default=[1, 100, 10_000], help="counts of photos to label")
     args = parser.parse_args()
     if args.peer and not (args.peer / "model_tzpp.py").is_file():
@@ -79,7 +82,7 @@ def main() -> None:
     results: dict[str, Any] = {}
     for name in args.only:
         results[name] = measure(name, args)
-        print(name, *(f"  {key:40}{value:9.3f}" for key, value in sorted(results[name].items())), sep="\n", flush=True)
+        print(name, *(f"  {key:40}{value:12.5f}" for key, value in sorted(results[name].items())), sep="\n", flush=True)
         if args.json:
             write_json(args.json, results)
 

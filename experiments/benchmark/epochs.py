@@ -7,24 +7,28 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 import transzero_jax as tz
-from experiments.benchmark.timing import Row, interleave, watch
-from experiments.benchmark.workload import workload
+from experiments.benchmark.timing import Row, apart, interleave, watch
+from experiments.benchmark.workload import random_backbone, workload
 from transzero_jax import runtime
+from transzero_jax.backbones.resnet import ResNet
+from transzero_jax.backbones.vit import ViT
 from transzero_jax.data.table import ClassTable
 from transzero_jax.data.task import Split, Task
 from transzero_jax.files import read_json, write_json
+from transzero_jax.training.inputs import Inputs
 from transzero_jax.training.learner import Learner
 from transzero_jax.training.loop import train
 from transzero_jax.training.run_folder import RunFolder
 from transzero_jax.training.trial import Trial
 
 CUB_PHOTOS = 11_788
+BACKBONES = {"cub": ResNet((3, 4, 23, 3), bottleneck=True), "cub:best": ViT(384, 12, 6, 1536, 14, 37, 1e-6)}
 
 
 class Number(NamedTuple):
@@ -36,13 +40,22 @@ class Number(NamedTuple):
         return str(self.value).encode()
 
 
-def epoch(photos: int) -> Row:
-    return _in_a_process("cub", photos, "backbone.name=timm/resnet50.tv_in1k")
+def epoch(photos: int, theirs: tuple[Path, Any] | None) -> Row:
+    """`theirs` is the authors' checkout, and the mode to run it in."""
+    row, task = _in_a_process("cub", photos), _task(photos)
+    if not theirs:
+        return row
+    from experiments.benchmark import peer
+
+    parts = {"train_seen": task.split.train, "test_seen": task.split.test_seen, "test_unseen": task.split.test_unseen}
+    with apart(peer.epoch, *theirs, {part: task.labels[own] for part, own in parts.items()}) as calls:
+        row |= interleave(calls, 2)
+    return row | {"epoch_vs_shipped": row["epoch shipped s"] / row["epoch s"]}
 
 
 def scale() -> Row:
     """`best` on a small grid, so that ten times CUB's photos fit a small disk."""
-    small = ("backbone.name=facebook/dinov2-small", "data.image_size=56", "model.width=32", "model.ffn_width=32")
+    small = ("data.image_size=56", "model.width=32", "model.ffn_width=32")
     rows = {times: _in_a_process("cub:best", times * CUB_PHOTOS, *small) for times in (1, 10)}
     return {f"{times}x {key}": value for times, row in rows.items() for key, value in row.items()}
 
@@ -56,7 +69,7 @@ def _in_a_process(spec: str, photos: int, *settings: str) -> Row:
 
 def _task(photos: int) -> Task:
     """CUB's shares: 60% for training, 15% seen and 25% unseen for testing."""
-    parts, work = np.split(np.arange(photos), [photos * 60 // 100, photos * 75 // 100]), workload("best")
+    parts, work = np.split(np.arange(photos), [photos * 60 // 100, photos * 75 // 100]), workload("cub")
     labels = np.concatenate([parts[0] % 150, parts[1] % 150, 150 + parts[2] % 50])
     names = (tuple(map(str, range(count))) for count in work.class_attributes.shape)
     table = ClassTable(next(names), next(names), work.class_attributes)
@@ -66,21 +79,25 @@ def _task(photos: int) -> Task:
 
 
 def _measure(spec: str, photos: str, folder: str, *settings: str) -> None:
-    np.save(vectors := Path(folder, "vectors.npy"), workload("best").vectors)
+    np.save(vectors := Path(folder, "vectors.npy"), workload("cub").vectors)
     overrides = {"train.epochs": 1, "data.attribute_vectors": vectors}
     config = tz.load_config(spec, overrides | dict(setting.split("=") for setting in settings))
-    learner, rng = Learner(config, task := _task(int(photos))), np.random.default_rng(0)
-    assert learner.cache
-    noise = rng.random(learner.cache.file_bytes // 2 + len(task.photos), np.float32).astype(np.float16)
+    learner = Learner(Inputs(config, task := _task(int(photos)), random_backbone(BACKBONES[spec])))
+    cache = learner.inputs.cache
+    assert cache
+    noise = np.random.default_rng(0).random(cache.file_bytes // 2 + len(task.photos), np.float32).astype(np.float16)
     for i in range(len(task.photos)):
-        learner.cache.path(i).parent.mkdir(parents=True, exist_ok=True)
-        learner.cache.path(i).write_bytes(noise[i : i + learner.cache.file_bytes // 2].tobytes())
-    learner.load_photos()
+        cache.path(i).parent.mkdir(parents=True, exist_ok=True)
+        cache.path(i).write_bytes(noise[i : i + cache.file_bytes // 2].tobytes())
+    learner.inputs.prepare()
 
     split, dispatcher, run = task.split, learner.dispatcher, RunFolder(Path(folder, "run"))
     course, spare = learner.start([Trial(config, run)] * 2, split, "final")
     order, size = learner.order(split, 0), runtime.scoring_batch()
-    batch, inputs = learner.batch(split, *learner.rows(order[: dispatcher.steps]).T), learner.inputs(np.arange(size))
+    batch, inputs = (
+        learner.batch(split, *learner.rows(order[: dispatcher.steps]).T),
+        learner.inputs.load(np.arange(size)),
+    )
     score = learner.outputs(learner.trained(course), split, whole=False)
     dispatcher.load([spare.state], [spare.numbers], spare.context)
     bare = interleave({"step": lambda: dispatcher.advance(batch, dispatcher.steps), "eval": lambda: score(inputs)}, 9)
@@ -95,7 +112,7 @@ def _measure(spec: str, photos: str, folder: str, *settings: str) -> None:
     parts += bare["eval s"] * len(split.test) / size
     run.close()
     row = {"epoch s": whole, "bare steps s": parts, "epoch_vs_bare": whole / parts}
-    write_json(Path(folder, "row.json"), row | {"cache GB": len(task.photos) * learner.cache.file_bytes / 1e9})
+    write_json(Path(folder, "row.json"), row | {"cache GB": len(task.photos) * cache.file_bytes / 1e9})
 
 
 if __name__ == "__main__":

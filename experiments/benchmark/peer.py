@@ -1,28 +1,33 @@
 """The authors' model, imported from the user's own checkout of shiming-chen/TransZero_pp."""
 
+import functools
 import sys
 import types
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
+from experiments.benchmark.pytorch import Mode
 from experiments.benchmark.timing import Contenders
 from experiments.benchmark.workload import Workload, workload
 
 
-def import_peer(folder: Path, device: str) -> Any:
-    """Their module, shimmed so that it runs without a GPU and on a current PyTorch."""
-    path = folder / "model_tzpp.py"
+@functools.cache
+def _module(path: Path, device: str) -> Any:
+    """A file of theirs, shimmed so that it runs without a GPU and on a current PyTorch."""
     module = sys.modules[path.stem] = types.ModuleType(path.stem)
     exec(compile(path.read_text().replace(".cuda()", f".to({device!r})"), path, "exec"), module.__dict__)
-    forward = module.TransformerDecoderLayer.forward
-    module.TransformerDecoderLayer.forward = lambda self, target, memory, **_: forward(self, target, memory)
+    if layer := getattr(module, "TransformerDecoderLayer", None):
+        forward = layer.forward
+        layer.forward = lambda self, target, memory, **_: forward(self, target, memory)
     return module
 
 
-def build(module: Any, work: Workload, device: str) -> Any:
-    model, loss = work.config.model, work.config.loss
+def build(folder: Path, work: Workload, device: str) -> Any:
+    module, model, loss = _module(folder / "model_tzpp.py", device), work.model, work.numbers.loss
     settings = types.SimpleNamespace(
         dim_f=work.regions.shape[-1],
         dim_v=work.vectors.shape[-1],
@@ -45,23 +50,35 @@ def build(module: Any, work: Workload, device: str) -> Any:
     return module.TransZeroPP(settings, *(torch.tensor(array, device=device) for array in arrays)).to(device)
 
 
-def contenders(folder: Path, shapes: str, device: str, modes: dict[str, tuple[bool, bool]]) -> Contenders:
-    module, work = import_peer(folder, device), workload(shapes)
-    calls = {name: _calls(build(module, work, device), work, device, *mode) for name, mode in modes.items()}
-    return {f"{job} {name}": call for name in calls for job, call in calls[name].items()}
+def contenders(folder: Path, shapes: str, modes: dict[str, Mode]) -> Contenders:
+    work, calls = workload(shapes), Contenders()
+    for name, mode in modes.items():
+        calls |= {f"{job} {name}": call for job, call in _calls(folder, work, mode).items()}
+    return calls
 
 
-def _calls(model: Any, work: Workload, device: str, bf16: bool, compiled: bool) -> Contenders:
-    weights = work.config.loss
-    features = torch.tensor(work.regions, device=device).permute(0, 3, 1, 2).contiguous()
-    labels = torch.tensor(work.labels, device=device)
-    optimizer = torch.optim.Adam(model.parameters(), work.config.train.learning_rate, weight_decay=1e-4)
-    forward = torch.compile(model) if compiled else model
+def _calls(folder: Path, work: Workload, mode: Mode) -> Contenders:
+    model = build(folder, work, mode.device)
+    features = torch.tensor(work.regions, device=mode.device).permute(0, 3, 1, 2).contiguous()
+    labels, forward = torch.tensor(work.labels, device=mode.device), mode.compiled(model)
+    step = _stepper(model, forward, work, mode)
 
-    def train() -> float:
+    def evaluate() -> Any:
+        model.eval()
+        with torch.no_grad(), mode.autocast():
+            return forward(features)["pred"]
+
+    return {"train": mode.repeated(lambda: step(features, labels)), "eval": mode.repeated(evaluate)}
+
+
+def _stepper(model: Any, forward: Any, work: Workload, mode: Mode) -> Callable[[Any, Any], Any]:
+    weights, (rate, decay) = work.numbers.loss, work.numbers.rates["model"]
+    optimizer = torch.optim.Adam(model.parameters(), rate, weight_decay=decay, fused=mode.tuned or None)
+
+    def step(features: Any, labels: Any) -> Any:
         model.train()
         optimizer.zero_grad()
-        with torch.autocast(device, torch.bfloat16, bf16):
+        with mode.autocast():
             outputs = forward(features)
             avt, vat = (outputs[f"package_{name}"] | {"batch_label": labels} for name in ("s2v", "v2s"))
             on_attributes, on_logits = model.compute_contrastive_loss(avt, vat)
@@ -69,11 +86,26 @@ def _calls(model: Any, work: Workload, device: str, bf16: bool, compiled: bool) 
             total = total + weights.f_scl * on_attributes + weights.p_scl * on_logits
         total.backward()
         optimizer.step()
-        return total.item()
+        return total.detach()
 
-    def evaluate() -> Any:
-        model.eval()
-        with torch.no_grad(), torch.autocast(device, torch.bfloat16, bf16):
-            return forward(features)["pred"].cpu()
+    return step
 
-    return {"train": train, "eval": evaluate}
+
+def epoch(folder: Path, mode: Mode, labels: dict[str, np.ndarray]) -> Contenders:
+    """An epoch of their script for CUB: batches of float32 features from the host's memory, then their scoring."""
+    work, score = workload("cub"), _module(folder / "helper_func.py", mode.device).eval_zs_gzsl
+    model, regions = build(folder, work, mode.device), torch.tensor(work.regions).permute(0, 3, 1, 2).contiguous()
+    data = {
+        part: {"resnet_features": regions[torch.arange(len(own)) % len(regions)], "labels": torch.tensor(own)}
+        for part, own in labels.items()
+    }
+    loader = types.SimpleNamespace(data=data, seenclasses=model.seenclass, unseenclasses=model.unseenclass)
+    step, count = _stepper(model, model, work, mode), len(labels["train_seen"])
+
+    def run() -> None:
+        for _ in range(count // len(regions)):
+            rows = torch.randperm(count)[: len(regions)]
+            step(*(x[rows].to(mode.device) for x in data["train_seen"].values()))
+        score(loader, model, mode.device, batch_size=len(regions))
+
+    return {"epoch shipped": run}

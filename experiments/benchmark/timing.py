@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax.extend.core import jaxprs_in_params
 
 from transzero_jax import runtime
@@ -50,16 +49,24 @@ def _time(name: str) -> _Seconds:
     return _Seconds(time.perf_counter() - began)
 
 
-def interleave(contenders: Contenders, rounds: int) -> Row:
-    """Each contender's median seconds, over rounds that call all in turn. A first round, which compiles, is apart."""
+def interleave(contenders: Contenders, rounds: int, batches: int = 1) -> Row:
+    """Each contender's median seconds for one of its `batches`, over rounds that call all in turn.
+
+    A first round, which compiles, is apart.
+    """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(1 + rounds):
         for name, call in contenders.items():
             began = time.perf_counter()
             result = jax.block_until_ready(call())
             times[name].append(result if isinstance(result, _Seconds) else time.perf_counter() - began)
-    medians = {f"{name} s": statistics.median(seconds[1:]) for name, seconds in times.items()}
+    medians = {f"{name} s": statistics.median(seconds[1:]) / batches for name, seconds in times.items()}
     return medians | {f"{name}, first call s": seconds[0] for name, seconds in times.items() if name.endswith("ours")}
+
+
+def batches_a_call() -> int:
+    """An accelerator takes many batches before the host waits for it, as it does in a run."""
+    return 1 if runtime.on_cpu() else 32
 
 
 def ratios(seconds: Row, job: str) -> Row:
@@ -89,7 +96,7 @@ def flops(function: Callable[..., Any], *arguments: Any) -> float:
 def product_rate(precision: str) -> float:
     """The machine's operations a second, in one large matrix product."""
     size = 2048 if runtime.on_cpu() else 16384
-    x, multiply = jnp.ones((size, size)), runtime.jit(product, precision)
+    x, multiply = jax.random.normal(jax.random.key(0), (size, size)), runtime.jit(product, precision)
     return 2 * size**3 / interleave({"product": lambda: multiply(x, x)}, 9)["product s"]
 
 

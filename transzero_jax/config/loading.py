@@ -9,7 +9,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from transzero_jax.config.defaults import flatten
-from transzero_jax.errors import InputError, suggest
+from transzero_jax.errors import InputError, cause, suggest
 
 _PACKAGE = Path(__file__).parents[1]
 _SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -36,8 +36,7 @@ def run_file(path: Path, use: Callable[[dict[str, Any]], Any]) -> Any:
     except InputError:
         raise
     except Exception as error:  # the file is the user's own code
-        cause = " ".join(str(error).split())
-        raise InputError(f"{path} failed ({type(error).__name__}: {cause}). Correct the file.") from error
+        raise InputError(f"{path} failed ({type(error).__name__}: {cause(error, 400)}). Correct the file.") from error
 
 
 def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:

@@ -25,8 +25,14 @@ from transzero_jax.layers.basic import Features
 FORMAT = 1  # covers the files' layout, and what `load_pixels` and the backbones compute
 
 
-def _digest(photo: Photo) -> str:
-    return hashlib.sha256(read_bytes(photo)).hexdigest()[:32]
+def digests(photos: Sequence[Photo]) -> list[str]:
+    """Of each photo's bytes. Hosts share the reading."""
+
+    def digest(photo: Photo) -> str:
+        return hashlib.sha256(read_bytes(photo)).hexdigest()[:32]
+
+    shares = hosts.agreed(lambda: each_photo("reading photos", digest, hosts.share(photos)))
+    return [own for share in shares for own in share]
 
 
 class FeatureCache:
@@ -39,8 +45,7 @@ class FeatureCache:
         products = "bf16" if runtime.is_mixed(backbone.precision) else "f32"
         name = f"v{FORMAT}-{backbone.fingerprint[:16]}-{backbone.preprocessing}-{image_size}px-{products}"
         self.folder = cache_home() / "features" / name
-        shares = hosts.agreed(lambda: each_photo("reading photos", _digest, hosts.share(photos)))
-        self.digests = [digest for share in shares for digest in share]
+        self.digests = digests(photos)
 
     def path(self, index: int) -> Path:
         digest = self.digests[index]

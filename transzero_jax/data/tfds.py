@@ -6,7 +6,7 @@ from typing import Any
 
 from transzero_jax.data.images import Photo
 from transzero_jax.data.streams import each_photo
-from transzero_jax.errors import InputError
+from transzero_jax.errors import InputError, cause
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -44,9 +44,8 @@ def read_tfds(spec: str) -> dict[str, Sequence[Photo]]:
         )
         source = builder.as_data_source(split or "train", decoders={image: tfds.decode.SkipDecoding()})
     except Exception as error:  # TFDS reports an unknown, unprepared or unsuitable set by many kinds of error
-        cause = " ".join(str(error).split())[:160]
         raise InputError(
-            f"tfds:{spec} cannot be read ({type(error).__name__}: {cause}). It must have an image and a class "
+            f"tfds:{spec} cannot be read ({type(error).__name__}: {cause(error)}). It must have an image and a class "
             "label, and be prepared as array_record under TFDS_DATA_DIR."
         ) from error
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from transzero_jax.config.defaults import flatten
-from transzero_jax.errors import InputError
+from transzero_jax.errors import InputError, cause
 from transzero_jax.sweeps.plan import read_plan
 from transzero_jax.sweeps.summary import Summary, summarise
 from transzero_jax.training.protocol import run_trials
@@ -50,10 +50,9 @@ def sweep(
             try:
                 run_trials(trials)
             except Exception as error:  # one trial's fault, such as too little memory, must not end the rest
-                cause = " ".join(str(error).split())[:400]
                 for trial in trials:
                     trial.error = InputError(
-                        cause if isinstance(error, InputError) else f"{type(error).__name__}: {cause}"
+                        cause if isinstance(error, InputError) else f"{type(error).__name__}: {cause(error, 400)}"
                     )
     return summarise(plan, folder)
 

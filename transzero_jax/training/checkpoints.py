@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from transzero_jax.errors import InputError
+from transzero_jax.errors import InputError, cause
 from transzero_jax.training.step import State
 
 log = logging.getLogger(__name__)
@@ -43,18 +43,16 @@ def save(folder: Path, state: State, progress: Any) -> None:
     state = jax.device_get(state)
     notes = {"progress": progress, "checksum": _checksum(state)}
     needed = 1.1 * sum(leaf.nbytes for leaf in jax.tree.leaves(state)) + 2**21
+    mend = "Free some space, and repeat the command to go on."
+    folder.mkdir(parents=True, exist_ok=True)
+    if shutil.disk_usage(folder).free < needed:  # Orbax's threads would each report it, at length
+        raise InputError(f"{folder} cannot be written (the disk is full). {mend}")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if shutil.disk_usage(folder).free < needed:  # Orbax's threads would each report it, at length
-            raise OSError("No space")
         with _manager(folder) as (args, manager):
             items = args.Composite(state=args.StandardSave(state._asdict()), notes=args.JsonSave(notes))
             manager.save(int(state.step), args=items)
     except (OSError, ValueError) as error:
-        cause = "the disk is full" if "No space" in str(error) else " ".join(str(error).split())[:160]
-        raise InputError(
-            f"{folder} cannot be written ({cause}). Free some space, and repeat the command to go on."
-        ) from error
+        raise InputError(f"{folder} cannot be written ({cause(error)}). {mend}") from error
 
 
 def restore(folder: Path, like: State) -> tuple[State, Any] | None:

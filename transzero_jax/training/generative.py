@@ -6,16 +6,16 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import Int
-from ml_collections import ConfigDict
 
 from transzero_jax import runtime
 from transzero_jax.data import loaders
-from transzero_jax.data.task import Indices, Split, Task
+from transzero_jax.data.task import Indices, Split
 from transzero_jax.layers.basic import unit
 from transzero_jax.models import Model
 from transzero_jax.models.vaegan import VAEGAN, Generative, vector
 from transzero_jax.training.adversarial import CRITIC_STEPS, Adversarial
 from transzero_jax.training.dispatch import Dispatcher
+from transzero_jax.training.inputs import Inputs
 from transzero_jax.training.learner import Learner, Trained
 from transzero_jax.training.loop import train
 from transzero_jax.training.losses import Batch
@@ -26,10 +26,10 @@ from transzero_jax.training.trial import Course, Trial
 class GenerativeLearner(Learner):
     """It takes one trial at a time. `base` trains TransZero++ first in each stage, if its features are wanted."""
 
-    def __init__(self, config: ConfigDict, task: Task) -> None:
-        super().__init__(config, task)
-        self.settings, self.feedback = config.generator, config.generator.kind == "tf_vaegan"
-        self.base = Learner(config, task) if self.settings.feature_epochs else None
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__(inputs)
+        self.settings, self.feedback = self.config.generator, self.config.generator.kind == "tf_vaegan"
+        self.base = Learner(inputs) if self.settings.feature_epochs else None
         self._game: Adversarial | None = None
         self._reader: Trained | None = None
 
@@ -58,15 +58,15 @@ class GenerativeLearner(Learner):
         return [Course(trial, stage, model, context, numbers, self._begin(numbers.seed), numbers.epochs)]
 
     def _vectors(self, trial: Trial, split: Split, stage: str) -> np.ndarray:
+        load = self.inputs.load
         if not self.base:
-            return loaders.gather(lambda x: x.pooled, self.inputs, split.train, "reading features").astype(np.float32)
-        self.base.inputs = self.base.features = self.inputs
+            return loaders.gather(lambda x: x.pooled, load, split.train, "reading features").astype(np.float32)
         (course,), epochs = self.base.start([trial], split, f"{stage}-features"), self.settings.feature_epochs
         course = dataclasses.replace(course, epochs=epochs, numbers=course.numbers.replace(epochs=epochs))
         train(self.base, split, [course])
         self._reader = self.base.trained(course)
         outputs = self.outputs(self._reader, split)
-        return loaders.gather(lambda x: vector(outputs(x)), self.inputs, split.train, "reading features")
+        return loaders.gather(lambda x: vector(outputs(x)), load, split.train, "reading features")
 
     def order(self, split: Split, epoch: int) -> Int[np.ndarray, "steps B"]:
         """Each step's row holds the batches of all its critic steps. TF-VAEGAN's epoch is two passes."""

@@ -1,7 +1,6 @@
 """A config's model, backbone and data, put together so that any split can be trained and scored."""
 
 import functools
-import hashlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,15 +11,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from ml_collections import ConfigDict
 
 from transzero_jax import hosts, runtime
-from transzero_jax.backbones import load_backbone
 from transzero_jax.backbones.resnet import ResNet
 from transzero_jax.data import loaders
-from transzero_jax.data.cache import FeatureCache
-from transzero_jax.data.images import load_pixels
 from transzero_jax.data.sampling import epoch_batches
-from transzero_jax.data.streams import each_photo, pad
-from transzero_jax.data.task import Indices, Split, Task
-from transzero_jax.data.vectors import is_npy, name_vectors
+from transzero_jax.data.streams import pad
+from transzero_jax.data.task import Indices, Split
 from transzero_jax.evaluation.metrics import Scored
 from transzero_jax.layers.basic import Features, unit
 from transzero_jax.layers.dropout import keep_mask
@@ -29,6 +24,7 @@ from transzero_jax.models.closed_form import Moments
 from transzero_jax.models.outputs import Outputs
 from transzero_jax.training import moments
 from transzero_jax.training.dispatch import Dispatcher
+from transzero_jax.training.inputs import Inputs
 from transzero_jax.training.losses import Batch
 from transzero_jax.training.step import Context, Numbers, State, descend
 from transzero_jax.training.trial import Course, Trial
@@ -45,59 +41,26 @@ class Trained(NamedTuple):
 
 
 class Learner:
-    """Making one checks the inputs, and `load_photos` does the slow part. `trials` train side by side."""
+    """`trials` train side by side."""
 
-    def __init__(self, config: ConfigDict, task: Task, trials: int = 1) -> None:
-        self.config, self.task, data = config, task, config.data
-        self.backbone = load_backbone(config.backbone.name, config.precision, data.preprocessing)
-        self.shapes = self.backbone.shapes(data.image_size)
+    def __init__(self, inputs: Inputs, trials: int = 1) -> None:
+        self.inputs, self.task, self.backbone = inputs, inputs.task, inputs.backbone
+        self.config = config = inputs.config
         self.trains = config.model.kind != "eszsl"
-        self.vectors = np.zeros((0, 0), np.float32)
-        if config.model.kind == "transzero":
-            space = task.table.space
-            self.vectors = space.basis if space else name_vectors(data.attribute_vectors, task.table.attributes)
-        cached = data.cache and not config.backbone.finetune
-        self.cache = FeatureCache(task.photos, self.backbone, data.image_size) if cached else None
         self.model = self.build(config)
         trained_part = self.model.clone(prototype_weight=0.0) if config.model.kind == "transzero" else self.model
         step = functools.partial(descend, functools.partial(self.forward, trained_part))
-        self.dispatcher = Dispatcher(step, config.precision, runtime.steps_a_dispatch() if cached else 1, trials)
+        self.dispatcher = Dispatcher(step, config.precision, runtime.steps_a_dispatch() if inputs.cache else 1, trials)
         self._compiled = functools.cache(self._compile)
         self._initial = runtime.jit(self._initial_state, out_shardings=runtime.sharding())
         self._summarise = runtime.jit(lambda x: moments.per_photo(x, getattr(self.model, "rms_pooling", False)))
 
     def build(self, config: ConfigDict) -> Model:
-        derived = {"vector_width": self.vectors.shape[1], "rms_pooling": isinstance(self.backbone.module, ResNet)}
+        derived = {
+            "vector_width": self.inputs.vectors.shape[1],
+            "rms_pooling": isinstance(self.backbone.module, ResNet),
+        }
         return build_model(config.model.to_dict() | derived)
-
-    def fingerprint(self) -> str:
-        """A digest of all that a run reads besides its config. Photos that have no cache count by name."""
-        task, data = self.task, self.config.data
-        digest = hashlib.sha256(repr((task.table.names, task.table.attributes, self.backbone.fingerprint)).encode())
-        for photo in self.cache.digests if self.cache else task.photos:
-            digest.update(ascii(getattr(photo, "name", photo)).encode())
-        # What a text encoder computes differs in its last digits between machines.
-        arrays = [task.labels, task.split.train, task.split.test, *(task.validation or ())]
-        arrays += (
-            [task.table.values.round(2)] * is_npy(data.class_vectors) if data.class_vectors else [task.table.values]
-        )
-        for array in arrays + [self.vectors] * (is_npy(data.attribute_vectors) and not data.class_vectors):
-            digest.update((array.astype(float) + 0.0).tobytes())
-        return digest.hexdigest()
-
-    def load_photos(self, check: bool = True) -> None:
-        """Fills the cache. Without one, `check` decodes each photo, so that a broken one is found before training."""
-        photos, size = self.task.photos, self.config.data.image_size
-        if self.cache:
-            self.inputs = self.features = loaders.cached_loader(self.cache)
-            return
-        if check:
-            hosts.agreed(
-                lambda: len(each_photo("checking photos", lambda p: load_pixels(p, 16).ndim, hosts.share(photos)))
-            )
-        self.inputs = self.features = loaders.live_loader(photos, self.backbone, size)
-        if self.config.backbone.finetune:
-            self.inputs = loaders.pixel_loader(photos, size, self.backbone.crops)
 
     def forward(
         self,
@@ -128,14 +91,15 @@ class Learner:
         return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:]), features)
 
     def _initial_state(self, numbers: Numbers, vectors: Float[Array, "A V"], backbone: Any) -> State:
-        features, classes = jax.tree.map(jnp.zeros_like, self.shapes), jnp.zeros((2, len(self.task.table.attributes)))
+        features = jax.tree.map(jnp.zeros_like, self.inputs.shapes)
+        classes = jnp.zeros((2, len(self.task.table.attributes)))
         own = self.model.init({"params": jax.random.key(numbers.seed)}, features, classes).get("params", {})
         params = {"model": {**own, "vectors": unit(vectors)} if "vectors" in own else own} | backbone
         average = jax.tree.map(jnp.zeros_like, params) if self.config.train.averaging else None
         return State(jnp.zeros((), jnp.int32), params, numbers.optimizer.init(params), average)
 
     def moments(self, split: Split) -> Moments:
-        return moments.measure(self._summarise, self.features, split.train, self.task.labels)
+        return moments.measure(self._summarise, self.inputs.features, split.train, self.task.labels)
 
     def start(self, trials: list[Trial], split: Split, stage: str, models: list[Model] | None = None) -> list[Course]:
         """Each trial at the beginning of a stage, with the constants that its model solves for."""
@@ -152,7 +116,7 @@ class Learner:
         courses = []
         for trial, model in zip(trials, models or [self.build(trial.config) for trial in trials], strict=True):
             numbers = Numbers.of(trial.config)
-            state = self._initial(numbers, self.vectors, backbone)
+            state = self._initial(numbers, self.inputs.vectors, backbone)
             courses.append(Course(trial, stage, model, context(model), numbers, state, numbers.epochs))
         return courses
 
@@ -178,7 +142,7 @@ class Learner:
         labelled, labels = roles == LABELLED, np.zeros(len(photos), int)
         labels[labelled] = self.task.targets(split, photos[labelled])  # no other photo's label is looked up
         unlabelled = roles == UNLABELLED if self.config.train.transductive else None
-        return Batch(self.inputs(photos), *runtime.shard((labels, labelled, unlabelled)))
+        return Batch(self.inputs.load(photos), *runtime.shard((labels, labelled, unlabelled)))
 
     def trained(self, course: Course) -> Trained:
         return Trained(course.model, course.state.average or course.state.params, course.context.constants)
@@ -201,7 +165,8 @@ class Learner:
     def scores(self, split: Split, models: list[Trained]) -> Iterator[list[tuple[Float[np.ndarray, "B C"], Scored]]]:
         """Each model's scores on each batch of the split's test photos, from one pass over them."""
         calls, seen = [self.outputs(model, split, whole=False) for model in models], self.task.seen(split)
-        for photos, batch in loaders.map_batches(lambda x: [f(x) for f in calls], self.inputs, split.test, "scoring"):
+        batches = loaders.map_batches(lambda x: [f(x) for f in calls], self.inputs.load, split.test, "scoring")
+        for photos, batch in batches:
             yield [(scores, Scored.of(scores, self.task.targets(split, photos), seen)) for scores in batch]
 
     def score(self, split: Split, models: list[Trained]) -> list[Scored]:

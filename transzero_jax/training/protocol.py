@@ -10,6 +10,7 @@ import time
 from ml_collections import ConfigDict
 
 from transzero_jax import hosts
+from transzero_jax.backbones import load_backbone
 from transzero_jax.classifier import Classifier
 from transzero_jax.config.checks import check
 from transzero_jax.data.sources import describe, read_task
@@ -21,6 +22,7 @@ from transzero_jax.evaluation.results import Results
 from transzero_jax.evaluation.stored import save_scores
 from transzero_jax.storage import save
 from transzero_jax.training.generative import GenerativeLearner
+from transzero_jax.training.inputs import Inputs
 from transzero_jax.training.learner import Learner, Trained
 from transzero_jax.training.loop import train
 from transzero_jax.training.run_folder import Record, RunFolder
@@ -47,21 +49,22 @@ def run_trials(trials: list[Trial], report: bool = False) -> None:
     task = _read(config)
     folds = task.folds(config.train.folds) if config.train.protocol == "validate" else []
     trainings = len({Numbers.of(trial.config).identity for trial in trials})
-    learner = Learner(config, task, trainings) if config.generator.kind == "none" else GenerativeLearner(config, task)
-    fingerprint = learner.fingerprint()
+    inputs = Inputs(config, task, load_backbone(config.backbone.name, config.precision, config.data.preprocessing))
+    learner = Learner(inputs, trainings) if config.generator.kind == "none" else GenerativeLearner(inputs)
+    fingerprints = inputs.fingerprints()
 
     with contextlib.ExitStack() as stack:
         states = {}
         for trial in trials:
             stack.callback(trial.run.close)
             try:
-                states[trial] = trial.run.open(trial.config, fingerprint)
+                states[trial] = trial.run.open(trial.config, fingerprints)
             except InputError as error:
                 trial.error = error
         if pending := [trial for trial, state in states.items() if state != "finished"]:
-            learner.load_photos(check="new" in states.values())
+            inputs.prepare(check="new" in states.values())
             for trial in pending:
-                trial.run.start(trial.config, fingerprint, task.version())
+                trial.run.start(trial.config, fingerprints, task.version())
             _train(learner, pending, folds, began)
         for trial in (trial for trial in states if report and not trial.error):
             if not pending:
@@ -129,7 +132,7 @@ def _results(learner: Learner, course: Course, trained: Trained, scored: Scored 
     if scored:
         results = scored.metrics(calibration) | {"scored_on": "test", "hits": scored.hits()}
         outputs = learner.outputs(trained, learner.task.split)
-        results |= localise(learner.task, outputs, learner.inputs, size, learner.backbone.crops)
+        results |= localise(learner.task, outputs, learner.inputs.load, size, learner.backbone.crops)
     else:
         results = {key: validation[key] for key in Results.METRICS} | {"scored_on": "validation"}
     results |= {

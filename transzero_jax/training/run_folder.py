@@ -61,7 +61,7 @@ class RunFolder:
         return read_json(self.path / "run.json", FORMAT)
 
     @hosts.by_writer
-    def open(self, config: ConfigDict, fingerprint: str) -> str:
+    def open(self, config: ConfigDict, fingerprints: dict[str, str]) -> str:
         """Takes the folder until `close`, and says whether the run is "new", "begun" or "finished"."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -70,7 +70,7 @@ class RunFolder:
             raise InputError(f"{self} is in use by another run. Wait for it, or give another --workdir.") from error
         if self._mirror:
             self._mirror.pull()
-        self._check(config, fingerprint)
+        self._check(config, fingerprints)
         if self._mirror:
             self._mirror.claim()
         if (self.path / "results.json").exists() and self.config().train.epochs == config.train.epochs:
@@ -81,7 +81,7 @@ class RunFolder:
         self._held.close()
         self._board = None
 
-    def _check(self, config: ConfigDict, fingerprint: str) -> None:
+    def _check(self, config: ConfigDict, fingerprints: dict[str, str]) -> None:
         """Refuses a folder that holds anything but the same run, of as many epochs or fewer."""
         mend = "Give another --workdir, or delete this one."
         if not (self.path / "run.json").exists():
@@ -95,12 +95,12 @@ class RunFolder:
             if changed := [key for key in new if new[key] != old[key] and key not in free]:
                 differences = some(f"{key}={old[key]} (now {new[key]})" for key in changed)
                 raise InputError(f"{self} holds a run with {differences}. {mend}")
-        if self._started_with()["inputs"] != fingerprint:
+        if any(self._started_with().get(key, digest) != digest for key, digest in fingerprints.items()):
             raise InputError(f"{self} holds a run on other photos, attributes or backbone weights. {mend}")
 
     @hosts.by_writer
-    def start(self, config: ConfigDict, fingerprint: str, split: Record) -> None:
-        write_json(self.path / "run.json", {"format": FORMAT, "inputs": fingerprint, "split": split} | provenance())
+    def start(self, config: ConfigDict, fingerprints: dict[str, str], split: Record) -> None:
+        write_json(self.path / "run.json", {"format": FORMAT, **fingerprints, "split": split} | provenance())
         for name in ("results.json", "report.html"):  # they stand only for a finished run
             (self.path / name).unlink(missing_ok=True)
         self.publish()

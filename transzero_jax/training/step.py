@@ -1,17 +1,19 @@
 """The training step: a pure function of one state and one batch."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import flax.struct
 import jax
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
-from ml_collections import ConfigDict
 
 from transzero_jax.models.outputs import Outputs
 from transzero_jax.training.losses import Batch, Loss, Scalar
 from transzero_jax.training.optimizer import SCHEDULES, make_optimizer
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
 
 # (params, constants, inputs, class attributes, key for dropout and flips or None) -> outputs
 Forward = Callable[[Any, Any, Any, Float[Array, "C A"], PRNGKeyArray | None], Outputs]
@@ -50,7 +52,7 @@ class Numbers(flax.struct.PyTreeNode):
     schedule: str = flax.struct.field(False)
 
     @classmethod
-    def of(cls, config: ConfigDict) -> "Numbers":
+    def of(cls, config: "ConfigDict") -> "Numbers":
         train, parts = config.train, {"model": config.train, "backbone": config.backbone}
         rates = {name: (part.learning_rate, part.weight_decay) for name, part in parts.items()}
         loss = Loss(**config.loss)
