@@ -37,7 +37,7 @@ def test_outputs_and_gradients_stay_close(module, inputs):
         return (output * np.cos(np.arange(output.size)).reshape(output.shape)).sum(), output
 
     params = jax.jit(module.init)(jax.random.key(0), *inputs)
-    exact, mixed = (runtime.jit(jax.grad(objective, has_aux=True), p)(params) for p in ("float32", "auto"))
+    exact, mixed = (runtime.jit(jax.grad(objective, has_aux=True), p, True)(params) for p in ("float32", "auto"))
     for ours, theirs, limit in zip(mixed, exact, (0.15, 0.03), strict=True):
         ours, theirs = (np.concatenate([x.ravel() for x in jax.tree.leaves(tree)]) for tree in (ours, theirs))
         assert 1e-5 < np.linalg.norm(ours - theirs) / np.linalg.norm(theirs) < limit

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from transzero_jax.files import cache_home
@@ -29,7 +30,7 @@ def prepare() -> None:
         # to the kernel each time, and a step would spend a fifth of its time on page faults. Threads
         # that exist already keep their own arenas, so this comes before JAX starts its backend.
         trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for setting, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
+        for setting, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(setting, value)
 
 
@@ -55,18 +56,21 @@ def is_mixed(precision: str) -> bool:
     return device.platform == "tpu" or float(getattr(device, "compute_capability", 0)) >= 8
 
 
-def jit(function: Callable[..., T], precision: str = "float32", **options: Any) -> Callable[..., T]:
-    """`jax.jit` at a precision. Float32 is true float32 on every device."""
+def jit(
+    function: Callable[..., T], precision: str = "float32", backward: bool = False, **options: Any
+) -> Callable[..., T]:
+    """`jax.jit` at a precision. Float32 is true float32 on every device. `backward` says that it takes gradients."""
 
     @functools.wraps(function)
     def traced(*arguments: Any) -> T:
         with jax.default_matmul_precision("float32"), mixed(is_mixed(precision)):
             return function(*arguments)
 
-    # On a CPU, YNNPACK has the bfloat16 kernels, but its reductions keep XLA from fusing their inputs.
+    # On a CPU, YNNPACK has the bfloat16 kernels. Its sums are faster too, but keep XLA from fusing a gradient's.
+    kernels = ("INDIVIDUAL_DOT", "REDUCE")[: 1 if backward else 2] * is_mixed(precision)
     for_cpu = {
-        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT" * is_mixed(precision),
-        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+        "xla_cpu_experimental_ynn_fusion_type": ",".join(f"LIBRARY_FUSION_TYPE_{name}" for name in kernels),
+        "xla_cpu_scheduler_type": f"CPU_SCHEDULER_TYPE_{'MEMORY' if backward else 'CONCURRENCY'}_OPTIMIZED",
     }
     return jax.jit(traced, compiler_options=for_cpu if on_cpu() else None, **options)
 
@@ -92,12 +96,19 @@ def padded_size(batch_size: int, parts: int = 1) -> int:
 
 def scoring_batch(parts: int = 1) -> int:
     """Enough photos that the work which they share, on weights and attributes, costs little."""
-    return padded_size(25 if on_cpu() else 200, parts)
+    return padded_size(10 if on_cpu() else 200, parts)
 
 
 def steps_a_dispatch() -> int:
     """An accelerator finishes a step on cached features faster than the host can send the next."""
     return 1 if on_cpu() else 8
+
+
+def device_bytes() -> int:
+    """One device's whole memory."""
+    if on_cpu():
+        return psutil.virtual_memory().total // jax.local_device_count()
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
 
 
 def free_device_bytes() -> int:

@@ -22,7 +22,7 @@ IMAGES = np.random.default_rng(0).integers(0, 255, (16, 224, 224, 3), np.uint8)
 
 
 def ours() -> tuple[Contenders, dict[str, float]]:
-    """The shipped recipe's step, and the same with `backbone.remat`."""
+    """The step as a run takes it on this machine, and with `backbone.remat`."""
     (model, numbers), backbone = configured("cub:vit_zsl"), random_backbone(VIT_B)
     work = dataclasses.replace(workload("cub"), numbers=numbers)
     features = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), backbone.shapes(224))
@@ -34,7 +34,7 @@ def ours() -> tuple[Contenders, dict[str, float]]:
         return model.apply({"params": params["model"]}, backbone.apply(params["backbone"], images, remat), attributes)
 
     calls, operations = {}, {}
-    for name, remat in (("train ours_remat", True), ("train ours", False)):
+    for name, remat in (("train ours_remat", True), ("train ours", backbone.needs_remat(*IMAGES.shape[:2]))):
         step = functools.partial(descend, functools.partial(forward, remat))
         calls[name], operations["train"] = stepper(work, step, state, IMAGES, "auto")
     return calls, operations

@@ -48,6 +48,14 @@ class Backbone:
         """With `remat`, the backward pass computes each block again in place of keeping its activations."""
         return self.module.clone(remat=remat).apply({"params": params}, self._normalised(images))
 
+    def needs_remat(self, photos: int, image_size: int) -> bool:
+        """Whether a step on that many photos could take over half of a device's memory without it."""
+        images = jax.ShapeDtypeStruct((photos, image_size, image_size, 3), jnp.uint8)
+        kept = jax.eval_shape(lambda params, x: jax.vjp(lambda p: self.apply(p, x), params)[1], self.params, images)
+        # Beside the activations: the weights as loaded and as trained, their gradients, and Adam's two moments.
+        needed = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves([kept, 5 * [self.params]]))
+        return 2 * needed > runtime.device_bytes()
+
     def attention(self, image: UInt8[np.ndarray, "S S 3"]) -> Float[np.ndarray, "H W"] | None:
         """Where a ViT's class token looks. A ResNet has no attention."""
         if not isinstance(self.module, vit.ViT):

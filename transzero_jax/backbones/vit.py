@@ -40,8 +40,8 @@ class ViT(nn.Module):
         tokens = self.param("tokens", init, (1 + self.registers, self.width))
         x = jnp.concatenate([jnp.broadcast_to(tokens, (batch, *tokens.shape)), x], 1)
 
-        sizes, names = (self.heads, self.ffn_width, self.epsilon), [f"block{i}" for i in range(self.depth)]
-        if self.remat and not self.is_initializing():
+        sizes, (*names, last) = (self.heads, self.ffn_width, self.epsilon), [f"block{i}" for i in range(self.depth)]
+        if self.remat and names and not self.is_initializing():
             # In a true loop, since XLA is otherwise free to compute all blocks again at once, and on a CPU does.
             block = jax.checkpoint(lambda x, params: (Block(*sizes, parent=None).apply({"params": params}, x), None))
             layers = jax.tree.map(lambda *leaves: jnp.stack(leaves), *(self.variables["params"][n] for n in names))
@@ -49,20 +49,24 @@ class ViT(nn.Module):
         else:
             for name in names:
                 x = Block(*sizes, name=name)(x)
-        x = LayerNorm(self.epsilon, name="norm")(x)
-        return Features(x[:, len(tokens) :].reshape(batch, rows, columns, -1), x[:, 0])
+        # The last block takes the class token apart from the regions, so a model that reads one pays for one.
+        final, norm = Block(*sizes, name=last), LayerNorm(self.epsilon, name="norm")
+        pooled, regions = (norm(final(x, tokens=part)) for part in (slice(1), slice(len(tokens), None)))
+        return Features(regions.reshape(batch, rows, columns, -1), pooled[:, 0])
 
 
-def rollout(layers: list[Float[Array, "B N N"]]) -> Float[Array, "B N"]:
-    """Abnar and Zuidema's attention rollout: how much of each token reaches the class token."""
-    flow = jnp.zeros(layers[0].shape[:2]).at[:, 0].set(1)
-    for weights in reversed(layers):
+def rollout(layers: list[Float[Array, "B n N"]]) -> Float[Array, "B N"]:
+    """Abnar and Zuidema's attention rollout: how much of each token reaches the class token, the last layer's row."""
+    flow = (layers[-1][:, 0] / 2).at[:, 0].add(1 / 2)
+    for weights in reversed(layers[:-1]):
         flow = (flow + jnp.einsum("bn,bnm->bm", flow, weights)) / 2
     return flow
 
 
 def _resize(grid: Float[Array, "G G D"], rows: int, columns: int, antialias: bool) -> Float[Array, "H W D"]:
     """PyTorch's bicubic interpolation. Only its antialiased form is the one that JAX has."""
+    if grid.shape[:2] == (rows, columns):
+        return grid
     if antialias:
         return jax.image.resize(grid, (rows, columns, grid.shape[-1]), "cubic")
     return jnp.einsum("hi,wj,ijd->hwd", _bicubic(len(grid), rows), _bicubic(len(grid), columns), grid)

@@ -38,7 +38,6 @@ _VIT_ZSL: Settings = {
     "data.flip": True,
     "backbone.name": "google/vit-large-patch16-224-in21k",
     "backbone.finetune": True,
-    "backbone.remat": True,
     "model.kind": "vit_zsl",
     "loss.sc": 0.0,
     "train.epochs": 80,

@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.layout import Layout, with_layout_constraint
 from jaxtyping import Array, Float
 
 # `with mixed(True):` turns mixed precision on for what is traced inside.
@@ -46,7 +47,7 @@ def _summed(a: Array, b: Array) -> Array:
 
 def _row_major(x: Array) -> Array:
     """Keeps XLA from folding a transposition into a product, which a CPU's bfloat16 kernels cannot do."""
-    return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape) if jax.default_backend() == "cpu" else x
+    return with_layout_constraint(x, Layout(tuple(range(x.ndim)))) if jax.default_backend() == "cpu" else x
 
 
 def convolve(x: Float[Array, "B H W I"], kernel: Float[Array, "K K I O"], stride: int) -> Float[Array, "B h w O"]:

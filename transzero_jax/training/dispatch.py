@@ -31,7 +31,7 @@ class Dispatcher:
             mine, shared = PartitionSpec("batch"), PartitionSpec()
             specs = {"in_specs": (mine, shared, shared, mine, mine), "out_specs": mine}
             function = jax.shard_map(self._several_trials, mesh=runtime.sharding().mesh, check_vma=False, **specs)
-        self._call = runtime.jit(function, precision, donate_argnums=0)
+        self._call = runtime.jit(function, precision, backward=True, donate_argnums=0)
 
     def _several_steps(
         self, state: State, batches: Batch, context: Context, numbers: Numbers, count: Int[Array, ""]

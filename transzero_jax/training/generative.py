@@ -47,7 +47,7 @@ class GenerativeLearner(Learner):
             self._game = Adversarial(nets, self.settings)
             # Batches this small gain nothing from bfloat16.
             self.dispatcher = Dispatcher(self._game.step, "float32", runtime.steps_a_dispatch())
-            self._fit = runtime.jit(self._game.classifier, self.config.precision)
+            self._fit = runtime.jit(self._game.classifier, self.config.precision, backward=True)
             self._begin = runtime.jit(self._game.initial_state, out_shardings=runtime.sharding())
 
         constants: dict[str, Any] = {"low": low, "span": span, "known": unit(attributes)}

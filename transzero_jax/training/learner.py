@@ -83,7 +83,9 @@ class Learner:
         if self.config.data.flip:
             flipped = keep_mask(jax.random.fold_in(key, 2**31), 0.5, (len(images), 1, 1, 1))
             images = jnp.where(flipped, images[:, :, ::-1], images)
-        apply = functools.partial(self.backbone.apply, params, remat=settings.remat)
+        at_once = len(images) // (settings.micro_batches * runtime.padded_size(1, hosts.count()))
+        remat = settings.remat or self.backbone.needs_remat(at_once, images.shape[1])
+        apply = functools.partial(self.backbone.apply, params, remat=remat)
         if settings.micro_batches == 1:
             return apply(images)
         parts = images.reshape(-1, settings.micro_batches, *images.shape[1:]).swapaxes(0, 1)

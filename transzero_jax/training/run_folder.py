@@ -90,7 +90,12 @@ class RunFolder:
             return
         if (self.path / "config.json").exists():
             old, new = flatten(self.config().to_dict()), flatten(config.to_dict())
-            free = {"name", *_MOVABLE, *(key for key in _VECTORS if Path(new[key]).name == Path(old[key]).name)}
+            free = {
+                "name",
+                "backbone.remat",
+                *_MOVABLE,
+                *(key for key in _VECTORS if Path(new[key]).name == Path(old[key]).name),
+            }
             free |= {"train.epochs"} if new["train.epochs"] > old["train.epochs"] else set()
             if changed := [key for key in new if new[key] != old[key] and key not in free]:
                 differences = some(f"{key}={old[key]} (now {new[key]})" for key in changed)
