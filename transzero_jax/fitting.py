@@ -47,7 +47,8 @@ def fit(
 def fit_config(variants: str, photos: int, classes: int, on_cpu: bool) -> ConfigDict:
     """The recipe `best`, at a size that suits the data and the machine."""
     config = with_variants(base_config(), variants)
-    if photos > (2_000 if on_cpu else 100_000):
+    # The larger backbone tells species apart so sharply that a few of them say less about new ones.
+    if classes < 80 or photos > (2_000 if on_cpu else 100_000):
         config.backbone.name = "facebook/dinov2-small"
     if photos > (20_000 if on_cpu else 300_000):
         config.data.image_size = 112
