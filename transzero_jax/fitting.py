@@ -57,7 +57,7 @@ def fit_config(variants: str, photos: int, classes: int, on_cpu: bool) -> Config
     config.train.batch_size = min(max(photos // 25, 8), config.train.batch_size)
     if photos <= 1_000:
         config.train.update(epochs=16, learning_rate=2e-3)
-        config.model.update(feature_ridge=8.0, class_sharpness=0.2)
+        config.model.update(feature_ridge=8.0, class_sharpness=0.2, attribute_power=0.65)
     # Attention needs many classes to learn what an attribute looks like; the prototypes need few.
     config.model.prototype_weight = round(
         float(np.interp(classes, (40, 120), (0.85, config.model.prototype_weight))), 2

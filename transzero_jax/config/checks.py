@@ -28,6 +28,7 @@ _RANGES = {
     **dict.fromkeys(("model.dropout", "train.momentum"), (0, 0.99)),
     **dict.fromkeys(("model.alpha", "model.prototype_weight"), (0, 1)),
     **dict.fromkeys(("model.feature_ridge", "model.class_ridge", "model.class_sharpness"), (1e-6, math.inf)),
+    "model.attribute_power": (0.1, 1),
     "train.calibration": (-math.inf, math.inf),
 }
 

@@ -54,6 +54,7 @@ def base_config() -> ConfigDict:
                 "alpha": 0.9,
                 "standardize": False,
                 "cosine_scale": 0.0,
+                "attribute_power": 0.5,
                 "prototype_weight": 0.0,
                 "feature_ridge": 1.0,
                 "class_ridge": 0.2,

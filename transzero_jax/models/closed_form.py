@@ -43,14 +43,14 @@ def pool(features: Features, rms: bool) -> Float[Array, "B F"]:
     return jnp.sqrt((regions**2).mean((1, 2))) if rms else pooled
 
 
-def centred(attributes: Float[Array, "C A"], centre: Float[Array, " A"]) -> Float[Array, "C A"]:
+def centred(attributes: Float[Array, "C A"], centre: Float[Array, " A"], power: float) -> Float[Array, "C A"]:
     """How each class differs from the typical seen one, as a unit vector."""
-    return unit(compressed(attributes) - centre)
+    return unit(compressed(attributes, power) - centre)
 
 
-def compressed(attributes: Float[Array, "C A"]) -> Float[Array, "C A"]:
-    """Signed square roots, which give rare attributes their say, in rows of unit length."""
-    return unit(jnp.sign(attributes) * jnp.sqrt(jnp.abs(attributes)))
+def compressed(attributes: Float[Array, "C A"], power: float) -> Float[Array, "C A"]:
+    """A signed `power` below 1, which gives rare attributes their say, in rows of unit length."""
+    return unit(jnp.sign(attributes) * jnp.abs(attributes) ** power)
 
 
 class Prototypes(nn.Module):

@@ -42,6 +42,7 @@ class TransZero(nn.Module):
     alpha: float = 0.9
     standardize: bool = False
     cosine_scale: float = 0.0
+    attribute_power: float = 0.5
     prototype_weight: float = 0.0
     feature_ridge: float = 1.0
     class_ridge: float = 0.2
@@ -82,7 +83,8 @@ class TransZero(nn.Module):
 
         scale, classes = 1.0, unit(class_attributes)
         if self.cosine_scale:
-            scale, classes = self.cosine_scale, centred(class_attributes, constant(self, "centre", (count,)))
+            scale, centre = self.cosine_scale, constant(self, "centre", (count,))
+            classes = centred(class_attributes, centre, self.attribute_power)
             branches = {name: unit(x) for name, x in branches.items()}
         logits = {name: scale * x @ classes.T for name, x in branches.items()}
         attributes, *other = branches.values()
@@ -146,8 +148,8 @@ class TransZero(nn.Module):
         if self.standardize:
             constants |= {"region_mean": moments.region_mean, "region_std": moments.region_std}
         if self.cosine_scale:
-            constants["centre"] = compressed(attributes).mean(0)
-            classes = centred(attributes, constants["centre"])
+            constants["centre"] = compressed(attributes, self.attribute_power).mean(0)
+            classes = centred(attributes, constants["centre"], self.attribute_power)
         if self.prototype_weight:
             prototypes, ridges = Prototypes(self.class_sharpness, parent=None), (self.feature_ridge, self.class_ridge)
             constants["prototypes"] = prototypes.solve(moments, np.asarray(classes), ridges)
