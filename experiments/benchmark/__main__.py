@@ -79,6 +79,7 @@ def main() -> None:
         sys.exit(f"error: {args.peer} has no model_tzpp.py. Give a checkout of shiming-chen/TransZero_pp.")
 
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch and other processes share the GPU
+    runtime.prepare()
     results: dict[str, Any] = {}
     for name in args.only:
         results[name] = measure(name, args)

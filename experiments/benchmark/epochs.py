@@ -79,6 +79,7 @@ def _task(photos: int) -> Task:
 
 
 def _measure(spec: str, photos: str, folder: str, *settings: str) -> None:
+    runtime.prepare()
     np.save(vectors := Path(folder, "vectors.npy"), workload("cub").vectors)
     overrides = {"train.epochs": 1, "data.attribute_vectors": vectors}
     config = tz.load_config(spec, overrides | dict(setting.split("=") for setting in settings))

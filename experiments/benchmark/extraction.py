@@ -35,7 +35,7 @@ def extraction(modes: dict[str, Mode], rounds: int) -> Row:
     """Both sides decode with Pillow, in threads."""
     row, device = Row(), modes["shipped"].device
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, TRANSZERO_CACHE=folder):
-        photos = write_photos(Path(folder), 32 if device == "cpu" else 1024)
+        photos = write_photos(Path(folder), 64 if device == "cpu" else 1024)
         for name, size in EXTRACTED.items():
             backbone, job = load_backbone(name, "auto"), name.partition("/")[2]
 

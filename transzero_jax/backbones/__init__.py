@@ -78,8 +78,12 @@ class Backbone:
 
         return functools.partial(runtime.jit(halved, self.precision), runtime.replicate(self.params))
 
-    def shapes(self, image_size: int) -> Features:
-        """The shapes of one image's features, with a batch axis of 1."""
+    @functools.cached_property
+    def shapes(self) -> Callable[[int], Features]:
+        """Maps an image size to the shapes of one image's features, with a batch axis of 1."""
+        return functools.cache(self._shapes)
+
+    def _shapes(self, image_size: int) -> Features:
         if image_size < getattr(self.module, "patch", 1):
             raise InputError(f"data.image_size={image_size} is less than one patch of {self.name}. Raise it.")
         images = jax.ShapeDtypeStruct((1, image_size, image_size, 3), jnp.uint8)

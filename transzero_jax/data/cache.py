@@ -5,7 +5,10 @@ preprocessing, and appears by an atomic rename. So nothing is stale or half-writ
 extraction resumes, and runs can share the cache without a lock.
 """
 
+import contextlib
 import hashlib
+import math
+import mmap
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -33,6 +36,14 @@ def digests(photos: Sequence[Photo]) -> list[str]:
 
     shares = hosts.agreed(lambda: each_photo("reading photos", digest, hosts.share(photos)))
     return [own for share in shares for own in share]
+
+
+def _own_pages(shape: tuple[int, ...]) -> np.ndarray:
+    """An array that a CPU device takes without a copy, and that leaves no holes in the heap for the steps."""
+    pages = mmap.mmap(-1, 2 * math.prod(shape), access=mmap.ACCESS_COPY)
+    with contextlib.suppress(AttributeError, OSError):  # where the system has them
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.ndarray(shape, np.float16, pages)
 
 
 class FeatureCache:
@@ -95,7 +106,7 @@ class FeatureCache:
 
     def __getitem__(self, indices: Int[np.ndarray, " B"]) -> Features:
         """Plain reads, not a memory map, so the process holds a batch at a time."""
-        parts = [np.empty((len(indices), *part.shape[1:]), np.float16) for part in self.shapes]
+        parts = [_own_pages((len(indices), *part.shape[1:])) for part in self.shapes]
         for row, index in enumerate(indices):
             with self.path(index).open("rb") as file:
                 if sum(file.readinto(part[row].data) for part in parts) != self.file_bytes:
