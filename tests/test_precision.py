@@ -27,7 +27,7 @@ SMALL = functools.partial(TransZero, width=64, ffn_width=48, vat_init=1.0)
         (SMALL(), REGIONS),
         (SMALL(heads=2, encoder_heads=2, embed_relu=True), REGIONS),
         (ResNet((1, 1), bottleneck=True, width=32, remat=True), PIXELS),
-        (ViT(64, 1, 2, 96, patch=8, trained_grid=6, epsilon=1e-6, remat=True), PIXELS),
+        (ViT(64, 2, 2, 96, patch=8, trained_grid=6, epsilon=1e-6, remat=True), PIXELS),
     ],
     ids=["one head", "two heads", "resnet", "vit"],
 )
@@ -38,7 +38,8 @@ def test_outputs_and_gradients_stay_close(module, inputs):
 
     params = jax.jit(module.init)(jax.random.key(0), *inputs)
     exact, mixed = (runtime.jit(jax.grad(objective, has_aux=True), p, True)(params) for p in ("float32", "auto"))
-    for ours, theirs, limit in zip(mixed, exact, (0.15, 0.03), strict=True):
+    forward = runtime.jit(objective, "auto")(params)[1]  # which has other kernels
+    for ours, theirs, limit in zip((*mixed, forward), (*exact, exact[1]), (0.15, 0.03, 0.03), strict=True):
         ours, theirs = (np.concatenate([x.ravel() for x in jax.tree.leaves(tree)]) for tree in (ours, theirs))
         assert 1e-5 < np.linalg.norm(ours - theirs) / np.linalg.norm(theirs) < limit
 

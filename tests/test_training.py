@@ -93,7 +93,7 @@ def test_a_fine_tuned_run_notices_a_photo_replaced_under_its_name(settings, benc
 
 def test_a_folder_holds_one_run(run, settings, benchmark, tmp_path):
     before = (run / "results.json").stat().st_mtime_ns
-    assert train("cub:best", settings, run) == json.loads((run / "results.json").read_text())
+    assert train("cub:best", settings, run, backbone__remat=True) == json.loads((run / "results.json").read_text())
     with pytest.raises(tz.InputError, match=r"holds a run with seed=0 \(now 1\)"):
         train("cub:best", settings, run, seed=1)
     root = shutil.copytree(benchmark, tmp_path / "data")

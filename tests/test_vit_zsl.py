@@ -104,6 +104,16 @@ def test_accumulation_and_remat_change_nothing(peer, settings):
     assert first_step("cub:transzero", settings | {"data.flip": False})[2] != whole[0]
 
 
+def test_remat_turns_itself_on_where_memory_is_short(peer, settings, monkeypatch):
+    loops, scan = [], jax.lax.scan
+    monkeypatch.setattr(jax.lax, "scan", lambda *arguments: loops.append(1) or scan(*arguments))
+    roomy = first_step("cub:vit_zsl", settings | {"backbone.name": peer[1]})[2:]
+    assert not loops
+    monkeypatch.setattr("transzero_jax.runtime.device_bytes", lambda: 100_000)
+    assert_close(first_step("cub:vit_zsl", settings | {"backbone.name": peer[1]})[2:], roomy)
+    assert loops
+
+
 @pytest.mark.parametrize("recipe", ["vit_zsl", "vit_zsl_notebook"])
 def test_it_learns_and_explains(peer, settings, tmp_path, recipe):
     import torch

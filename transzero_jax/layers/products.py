@@ -42,12 +42,13 @@ _mixed_product.defvjp(_forward, _backward)
 
 
 def _summed(a: Array, b: Array) -> Array:
-    return _row_major(jnp.matmul(_row_major(a), _row_major(b), precision="default", preferred_element_type="float32"))
-
-
-def _row_major(x: Array) -> Array:
-    """Keeps XLA from folding a transposition into a product, which a CPU's bfloat16 kernels cannot do."""
-    return with_layout_constraint(x, Layout(tuple(range(x.ndim)))) if jax.default_backend() == "cpu" else x
+    multiply = functools.partial(jnp.matmul, precision="default", preferred_element_type="float32")
+    if jax.default_backend() != "cpu":
+        return multiply(a, b)
+    # A CPU's bfloat16 kernels cannot transpose, so XLA is kept from folding that into either end of the product.
+    # The result gets no layout: if a program returned it, JAX 0.10 would misread that program's other results.
+    a, b = (with_layout_constraint(x, Layout(tuple(range(x.ndim)))) for x in (a, b))
+    return jax.lax.optimization_barrier(multiply(a, b))
 
 
 def convolve(x: Float[Array, "B H W I"], kernel: Float[Array, "K K I O"], stride: int) -> Float[Array, "B h w O"]:
