@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
 
-from transzero_jax.layers.products import product
+from transzero_jax.layers.products import add_bias, is_halved, product
 
 
 class Features(NamedTuple):
@@ -38,8 +38,11 @@ def affine(
     x: Float[Array, "*B I"], kernel: Float[Array, "I O"], bias: Float[Array, " O"] | None = None
 ) -> Float[Array, "*B O"]:
     """`x @ kernel + bias` as one flat matrix product."""
-    y = product(x.reshape(-1, x.shape[-1]), kernel)
-    return (y if bias is None else y + spread(bias, y)).reshape(*x.shape[:-1], -1)
+    rows = x.reshape(-1, x.shape[-1])
+    y = product(rows, kernel)
+    if bias is not None:
+        y = add_bias(y, bias) if is_halved(rows, kernel) else y + spread(bias, y)
+    return y.reshape(*x.shape[:-1], -1)
 
 
 def spread(row: Float[Array, " D"], like: Float[Array, "*B D"]) -> Float[Array, "*B D"]:

@@ -18,7 +18,11 @@ def product(a: Float[Array, "*B N K"], b: Float[Array, "*#B K M"]) -> Float[Arra
         return product(a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], -1)
     batch = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a, b = (jnp.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
-    return _mixed_product(a, b) if mixed.value and min(*a.shape[-2:], b.shape[-1]) >= _LEAST_WIDTH else a @ b
+    return _mixed_product(a, b) if is_halved(a, b) else a @ b
+
+
+def is_halved(a: Float[Array, "*B N K"], b: Float[Array, "*B K M"]) -> bool:
+    return mixed.value and min(*a.shape[-2:], b.shape[-1]) >= _LEAST_WIDTH
 
 
 @jax.custom_vjp
@@ -39,6 +43,18 @@ def _backward(operands: tuple[Array, Array], gradient: Array) -> tuple[Array, Ar
 
 
 _mixed_product.defvjp(_forward, _backward)
+
+
+@jax.custom_vjp
+def add_bias(y: Float[Array, "N M"], bias: Float[Array, " M"]) -> Float[Array, "N M"]:
+    """After a mixed product. It sums that product's bfloat16 gradient, so that none is stored in float32."""
+    return y + bias
+
+
+add_bias.defvjp(
+    lambda y, bias: (y + bias, None),
+    lambda _, y: (y, _summed(jnp.ones((8, len(y)), jnp.bfloat16), y.astype(jnp.bfloat16))[0]),
+)
 
 
 def _summed(a: Array, b: Array) -> Array:
