@@ -72,12 +72,14 @@ def test_sigterm_saves_and_the_same_command_goes_on(run, settings, tmp_path, mon
     assert_same_model(run, tmp_path)
 
 
-def test_a_damaged_checkpoint_is_passed_over(run, settings, tmp_path, caplog):
+@pytest.mark.parametrize("kept", [0, 1], ids=["cut short", "overwritten"])
+def test_a_damaged_checkpoint_is_passed_over(run, settings, tmp_path, capfd, kept):
     copy = shutil.copytree(run, tmp_path / "run")
     (copy / "results.json").unlink()
     for file in copy.glob("checkpoints/final/*/state/**/d/*"):
-        file.write_bytes(b"")
+        file.write_bytes(bytes(kept * file.stat().st_size))
     train("cub:best", settings, copy)
+    assert kept or "Traceback" not in capfd.readouterr().err
     assert any(copy.glob("checkpoints/damaged-final-*"))
     assert_same_model(run, copy)
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from transzero_jax.sweeps import sweep
     from transzero_jax.training.protocol import train_and_evaluate
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Classifier",
     "InputError",

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from transzero_jax.errors import InputError, cause
+from transzero_jax.files import read_json, write_json
 from transzero_jax.training.step import State
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,10 @@ def _checksum(state: State) -> int:
     return sum(zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(state))
 
 
+def _size(save: Path) -> int:
+    return sum(path.stat().st_size for path in (save / "state").rglob("*") if path.is_file())
+
+
 def save(folder: Path, state: State, progress: Any) -> None:
     """Writes the state, and `progress` beside it as JSON."""
     state = jax.device_get(state)
@@ -50,7 +55,8 @@ def save(folder: Path, state: State, progress: Any) -> None:
     try:
         with _manager(folder) as (args, manager):
             items = args.Composite(state=args.StandardSave(state._asdict()), notes=args.JsonSave(notes))
-            manager.save(int(state.step), args=items)
+            manager.save(step := int(state.step), args=items)
+        write_json(folder / f"{step}/size.json", {"bytes": _size(folder / str(step))})
     except (OSError, ValueError) as error:
         raise InputError(f"{folder} cannot be written ({cause(error)}). {mend}") from error
 
@@ -60,6 +66,9 @@ def restore(folder: Path, like: State) -> tuple[State, Any] | None:
     steps = sorted((int(path.name) for path in folder.glob("*") if path.name.isdigit()), reverse=True)
     for step in steps:
         try:
+            # Of a save that was cut short, each of TensorStore's threads would print a traceback.
+            if (size := folder / f"{step}/size.json").exists() and read_json(size)["bytes"] != _size(size.parent):
+                raise ValueError("wrong size")
             with _manager(folder) as (args, manager):
                 target = args.StandardRestore(jax.device_get(like)._asdict())
                 saved = manager.restore(step, args=args.Composite(state=target, notes=args.JsonRestore()))
