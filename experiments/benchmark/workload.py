@@ -65,8 +65,10 @@ def configured(spec: str) -> tuple[Any, Numbers]:
 
 def workload(spec: str) -> Workload:
     (classes, seen, attributes, shape), rng = SHAPES[spec], np.random.default_rng(0)
+    model, numbers = PAPER.get(spec) or configured(spec)
     return Workload(
-        *(PAPER.get(spec) or configured(spec)),
+        model=model,
+        numbers=numbers,
         regions=rng.standard_normal(shape, np.float32).clip(0, 1),
         labels=rng.integers(seen, size=shape[0]),
         class_attributes=rng.random((classes, attributes), np.float32),
