@@ -70,7 +70,7 @@ def jit(
     kernels = ("INDIVIDUAL_DOT", "REDUCE")[: 1 if backward else 2] * is_mixed(precision)
     for_cpu = {
         "xla_cpu_experimental_ynn_fusion_type": ",".join(f"LIBRARY_FUSION_TYPE_{name}" for name in kernels),
-        "xla_cpu_scheduler_type": f"CPU_SCHEDULER_TYPE_{'MEMORY' if backward else 'CONCURRENCY'}_OPTIMIZED",
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     }
     return jax.jit(traced, compiler_options=for_cpu if on_cpu() else None, **options)
 
@@ -96,7 +96,7 @@ def padded_size(batch_size: int, parts: int = 1) -> int:
 
 def scoring_batch(parts: int = 1) -> int:
     """Enough photos that the work which they share, on weights and attributes, costs little."""
-    return padded_size(10 if on_cpu() else 200, parts)
+    return padded_size(25 if on_cpu() else 200, parts)
 
 
 def steps_a_dispatch() -> int:

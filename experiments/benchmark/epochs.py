@@ -3,6 +3,7 @@
 python -m experiments.benchmark.epochs CONFIG PHOTOS FOLDER [KEY=VALUE ...] is the process that is measured.
 """
 
+import functools
 import sys
 import tempfile
 import time
@@ -93,24 +94,30 @@ def _measure(spec: str, photos: str, folder: str, *settings: str) -> None:
     learner.inputs.prepare()
 
     split, dispatcher, run = task.split, learner.dispatcher, RunFolder(Path(folder, "run"))
-    course, spare = learner.start([Trial(config, run)] * 2, split, "final")
+    course, spare, scored = learner.start([Trial(config, run)] * 3, split, "final")
     order, size = learner.order(split, 0), runtime.scoring_batch()
     batch, inputs = (
         learner.batch(split, *learner.rows(order[: dispatcher.steps]).T),
         learner.inputs.load(np.arange(size)),
     )
-    score = learner.outputs(learner.trained(course), split, whole=False)
-    dispatcher.load([spare.state], [spare.numbers], spare.context)
-    bare = interleave({"step": lambda: dispatcher.advance(batch, dispatcher.steps), "eval": lambda: score(inputs)}, 9)
-    spare.stage, spare.state, spare.losses = "warm-up", dispatcher.unload()[0], [{}]
+    score = learner.outputs(learner.trained(scored), split, whole=False)
+
+    def bare() -> float:
+        dispatcher.load([spare.state], [spare.numbers], spare.context)
+        step = functools.partial(dispatcher.advance, batch, dispatcher.steps)
+        times = interleave({"step": step, "eval": lambda: score(inputs)}, 15)
+        (spare.state,) = dispatcher.unload()
+        return times["step s"] * len(order) / dispatcher.steps + times["eval s"] * len(split.test) / size
+
+    before = bare()
+    spare.stage, spare.losses = "warm-up", [{}]
     spare.save()  # imports Orbax, which a run does once
     run.log("warm-up", [])
 
     began = time.perf_counter()
     train(learner, split, [course], lambda _: [learner.score(split, [learner.trained(course)])[0].metrics(0)])
     jax.block_until_ready(course.state)
-    whole, parts = time.perf_counter() - began, bare["step s"] * len(order) / dispatcher.steps
-    parts += bare["eval s"] * len(split.test) / size
+    whole, parts = time.perf_counter() - began, (before + bare()) / 2  # on both sides, since a machine's speed drifts
     run.close()
     row = {"epoch s": whole, "bare steps s": parts, "epoch_vs_bare": whole / parts}
     write_json(Path(folder, "row.json"), row | {"cache GB": len(task.photos) * cache.file_bytes / 1e9})

@@ -1,10 +1,12 @@
 """ResNet v1.5 of any depth, with batch normalisation folded into the convolutions."""
 
+import functools
 import itertools
 import re
 from typing import Any
 
 import flax.linen as nn
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -46,6 +48,13 @@ class Block(nn.Module):
         return nn.relu(x + y)
 
 
+def _max_pool(x: Float[Array, "B H W C"]) -> Float[Array, "B h w C"]:
+    """3 x 3 at stride 2, of values that are not negative. Slices are several times faster on a CPU than Linen's."""
+    (rows, columns), x = x.shape[1:3], jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    windows = (x[:, i : i + rows : 2, j : j + columns : 2] for i in range(3) for j in range(3))
+    return functools.reduce(jnp.maximum, windows)
+
+
 class ResNet(nn.Module):
     depths: tuple[int, ...]
     bottleneck: bool
@@ -54,8 +63,7 @@ class ResNet(nn.Module):
 
     @nn.compact
     def __call__(self, pixels: Float[Array, "B S S 3"]) -> Features:
-        x = nn.relu(Conv(self.width, 7, 2, name="stem")(pixels))
-        x = nn.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
+        x = _max_pool(nn.relu(Conv(self.width, 7, 2, name="stem")(pixels)))
         block = nn.remat(Block) if self.remat else Block
         for stage, depth in enumerate(self.depths):
             for i in range(depth):

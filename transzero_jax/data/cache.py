@@ -75,7 +75,8 @@ class FeatureCache:
         hosts.agreed(lambda: self._extract(self.missing()))
 
     def _extract(self, missing: list[int]) -> None:
-        batch_size = (8 if runtime.on_cpu() else 64) * runtime.padded_size(1)
+        on_cpu = 8 if self.image_size < 300 else 2  # large photos would outgrow its caches
+        batch_size = (on_cpu if runtime.on_cpu() else 64) * runtime.padded_size(1)
         if not missing:
             return
         self.folder.mkdir(parents=True, exist_ok=True)
