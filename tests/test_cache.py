@@ -30,6 +30,16 @@ def assert_right(cache):
         np.testing.assert_array_equal(cached, live)
 
 
+def test_a_batch_that_is_held_is_not_overwritten_by_later_ones(cache):
+    load, rng = cached_loader(cache), np.random.default_rng(0)
+    whole, held = np.array(cache[np.arange(10)].regions), []
+    for _ in range(50):
+        rows = rng.permutation(10)[:4]
+        held = [*held[rng.integers(3) :], (rows, load(rows).regions), (rows[1:], cache[rows].regions[1:])]
+        for own, regions in held:
+            np.testing.assert_array_equal(regions, whole[own])
+
+
 def test_the_key_is_the_weights_the_size_and_the_bytes(cache, tmp_path):
     assert_right(cache)
     moved = [shutil.copy(photo, photo.with_suffix(".copy")) for photo in cache.photos]

@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 import transzero_jax as tz
@@ -82,7 +81,7 @@ def _task(photos: int) -> Task:
 def _measure(spec: str, photos: str, folder: str, *settings: str) -> None:
     runtime.prepare()
     np.save(vectors := Path(folder, "vectors.npy"), workload("cub").vectors)
-    overrides = {"train.epochs": 1, "data.attribute_vectors": vectors}
+    overrides = {"train.epochs": 2, "data.attribute_vectors": vectors}
     config = tz.load_config(spec, overrides | dict(setting.split("=") for setting in settings))
     learner = Learner(Inputs(config, task := _task(int(photos)), random_backbone(BACKBONES[spec])))
     cache = learner.inputs.cache
@@ -114,12 +113,18 @@ def _measure(spec: str, photos: str, folder: str, *settings: str) -> None:
     spare.save()  # imports Orbax, which a run does once
     run.log("warm-up", [])
 
-    began = time.perf_counter()
-    train(learner, split, [course], lambda _: [learner.score(split, [learner.trained(course)])[0].metrics(0)])
-    jax.block_until_ready(course.state)
-    whole, parts = time.perf_counter() - began, (before + bare()) / 2  # on both sides, since a machine's speed drifts
+    def assess(_: Any) -> list[dict[str, Any]]:
+        records = [learner.score(split, [learner.trained(course)])[0].metrics(0)]
+        marks.append(time.perf_counter())
+        return records
+
+    marks = [time.perf_counter()]
+    train(learner, split, [course], assess)
+    first, whole = marks[1] - marks[0], time.perf_counter() - marks[1]
+    parts = (before + bare()) / 2  # on both sides, since a machine's speed drifts
     run.close()
     row = {"epoch s": whole, "bare steps s": parts, "epoch_vs_bare": whole / parts}
+    row |= {"first epoch s": first, "first_epoch_vs_bare": first / parts}
     write_json(Path(folder, "row.json"), row | {"cache GB": len(task.photos) * cache.file_bytes / 1e9})
 
 

@@ -5,11 +5,12 @@ preprocessing, and appears by an atomic rename. So nothing is stale or half-writ
 extraction resumes, and runs can share the cache without a lock.
 """
 
-import contextlib
+import collections
 import hashlib
 import math
 import mmap
 import shutil
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -38,14 +39,6 @@ def digests(photos: Sequence[Photo]) -> list[str]:
     return [own for share in shares for own in share]
 
 
-def _own_pages(shape: tuple[int, ...]) -> np.ndarray:
-    """An array that a CPU device takes without a copy, and that leaves no holes in the heap for the steps."""
-    pages = mmap.mmap(-1, 2 * math.prod(shape), access=mmap.ACCESS_COPY)
-    with contextlib.suppress(AttributeError, OSError):  # where the system has them
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    return np.ndarray(shape, np.float16, pages)
-
-
 class FeatureCache:
     """The features of `photos`, by their index."""
 
@@ -57,6 +50,7 @@ class FeatureCache:
         name = f"v{FORMAT}-{backbone.fingerprint[:16]}-{backbone.preprocessing}-{image_size}px-{products}"
         self.folder = cache_home() / "features" / name
         self.digests = digests(photos)
+        self._spare: dict[tuple[int, ...], list[mmap.mmap]] = collections.defaultdict(list)
 
     def path(self, index: int) -> Path:
         digest = self.digests[index]
@@ -105,9 +99,21 @@ class FeatureCache:
             with atomic(self.path(index)) as partial:
                 partial.write_bytes(b"".join(part.tobytes() for part in parts))
 
+    def _array(self, shape: tuple[int, ...]) -> np.ndarray:
+        """In pages of its own, which a CPU device takes without a copy, and which leave the heap whole for the steps.
+
+        They are used again once nothing holds the array.
+        """
+        try:
+            pages = self._spare[shape].pop()
+        except IndexError:
+            pages = mmap.mmap(-1, 2 * math.prod(shape), access=mmap.ACCESS_COPY)
+        weakref.finalize(array := np.ndarray(shape, np.float16, pages), self._spare[shape].append, pages)
+        return array
+
     def __getitem__(self, indices: Int[np.ndarray, " B"]) -> Features:
         """Plain reads, not a memory map, so the process holds a batch at a time."""
-        parts = [_own_pages((len(indices), *part.shape[1:])) for part in self.shapes]
+        parts = [self._array((len(indices), *part.shape[1:])) for part in self.shapes]
         for row, index in enumerate(indices):
             with self.path(index).open("rb") as file:
                 if sum(file.readinto(part[row].data) for part in parts) != self.file_bytes:

@@ -50,10 +50,9 @@ def sweep(
             try:
                 run_trials(trials)
             except Exception as error:  # one trial's fault, such as too little memory, must not end the rest
+                kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
                 for trial in trials:
-                    trial.error = InputError(
-                        cause if isinstance(error, InputError) else f"{type(error).__name__}: {cause(error, 400)}"
-                    )
+                    trial.error = InputError(kind + cause(error, 400))
     return summarise(plan, folder)
 
 

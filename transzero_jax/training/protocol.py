@@ -9,7 +9,7 @@ import time
 
 from ml_collections import ConfigDict
 
-from transzero_jax import hosts
+from transzero_jax import hosts, runtime
 from transzero_jax.backbones import load_backbone
 from transzero_jax.classifier import Classifier
 from transzero_jax.config.checks import check
@@ -54,6 +54,7 @@ def run_trials(trials: list[Trial], report: bool = False) -> None:
     fingerprints = inputs.fingerprints()
 
     with contextlib.ExitStack() as stack:
+        stack.callback(runtime.release_memory)
         states = {}
         for trial in trials:
             stack.callback(trial.run.close)
