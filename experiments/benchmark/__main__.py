@@ -9,7 +9,7 @@ from typing import Any
 
 from experiments.benchmark import ours
 from experiments.benchmark.timing import Contenders, Row, apart, batches_a_call, interleave, product_rate, ratios
-from experiments.benchmark.workload import PAPER, workload
+from experiments.benchmark.workload import CUB_PHOTOS, PAPER, workload
 from transzero_jax import runtime
 from transzero_jax.files import write_json
 
@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="write the figures to this file")
     parser.add_argument("--precision", choices=("auto", "float32"), default="auto", help="of our steps")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--photos", type=int, default=11_788, help="in the row `epoch`")
+    parser.add_argument("--photos", type=int, default=CUB_PHOTOS, help="in the row `epoch`")
     parser.add_argument("--predict", type=int, nargs="+", default=[1, 100, 10_000], help="counts of photos to label")
     args = parser.parse_args()
     if args.peer and not (args.peer / "model_tzpp.py").is_file():

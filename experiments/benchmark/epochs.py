@@ -14,7 +14,7 @@ import numpy as np
 
 import transzero_jax as tz
 from experiments.benchmark.timing import Row, apart, interleave, watch
-from experiments.benchmark.workload import random_backbone, workload
+from experiments.benchmark.workload import CUB_PHOTOS, random_backbone, workload
 from transzero_jax import runtime
 from transzero_jax.backbones.resnet import ResNet
 from transzero_jax.backbones.vit import ViT
@@ -27,7 +27,6 @@ from transzero_jax.training.loop import train
 from transzero_jax.training.run_folder import RunFolder
 from transzero_jax.training.trial import Trial
 
-CUB_PHOTOS = 11_788
 BACKBONES = {"cub": ResNet((3, 4, 23, 3), bottleneck=True), "cub:best": ViT(384, 12, 6, 1536, 14, 37, 1e-6)}
 
 
@@ -42,11 +41,12 @@ class Number(NamedTuple):
 
 def epoch(photos: int, theirs: tuple[Path, Any] | None) -> Row:
     """`theirs` is the authors' checkout, and the mode to run it in."""
-    row, task = _in_a_process("cub", photos), _task(photos)
+    row = _in_a_process("cub", photos)
     if not theirs:
         return row
     from experiments.benchmark import peer
 
+    task = _task(photos)
     parts = {"train_seen": task.split.train, "test_seen": task.split.test_seen, "test_unseen": task.split.test_unseen}
     with apart(peer.epoch, *theirs, {part: task.labels[own] for part, own in parts.items()}) as calls:
         row |= interleave(calls, 2)

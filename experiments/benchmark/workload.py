@@ -24,6 +24,7 @@ def _adam(loss: Loss, rate: float = 1e-4) -> Numbers:
     return Numbers(0, 200, loss, {"model": (rate, 1e-4), "backbone": (1e-5, 1e-4)}, 0.9, "adam", "constant")
 
 
+CUB_PHOTOS = 11_788
 # classes, seen classes, attributes, and the shape of a batch's regions
 SHAPES = {
     "cub": (200, 150, 312, (50, 14, 14, 2048)),
