@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image
 
 import transzero_jax as tz
-from transzero_jax.data.birds import PARTS, SIZE
-from transzero_jax.data.demo import read_demo
+from transzero_jax.data.sources.birds import PARTS, SIZE
+from transzero_jax.data.sources.demo import read_demo
 from transzero_jax.evaluation.parts import peak
 
 

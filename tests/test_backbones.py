@@ -10,8 +10,8 @@ from safetensors.numpy import load_file, save_file
 
 import transzero_jax as tz
 from transzero_jax.backbones import hub, load_backbone, text
-from transzero_jax.data.birds import TRAITS, draw_bird
 from transzero_jax.data.images import load_pixels
+from transzero_jax.data.sources.birds import TRAITS, draw_bird
 
 
 def photos(size):

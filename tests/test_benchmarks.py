@@ -11,9 +11,9 @@ import pytest
 from conftest import SHARED
 
 import transzero_jax as tz
-from transzero_jax.data import download, xlsa17
-from transzero_jax.data.sampling import epoch_batches
-from transzero_jax.data.vectors import clean_name, name_vectors
+from transzero_jax.backbones.vectors import clean_name, name_vectors
+from transzero_jax.data.sources import download, xlsa17
+from transzero_jax.pipeline.sampling import epoch_batches
 
 PUBLISHED = {
     "CUB": ((7057, 1764, 2967), (150, 50, 312), "attributes.txt", "001.Black_footed_Albatross", "bill shape curved"),

@@ -9,8 +9,8 @@ from conftest import write_backbone, write_photo
 import transzero_jax as tz
 from transzero_jax import runtime
 from transzero_jax.backbones import load_backbone
-from transzero_jax.data.cache import FeatureCache
-from transzero_jax.data.loaders import cached_loader, live_loader
+from transzero_jax.pipeline.cache import FeatureCache
+from transzero_jax.pipeline.loaders import cached_loader, live_loader
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from conftest import COLOURS, MIXTURES, NAMES, write_photo
 from PIL import Image
 
 import transzero_jax as tz
-from transzero_jax.data.table import ClassTable
+from transzero_jax.data.tables.table import ClassTable
 from transzero_jax.evaluation.stored import load_scores
 from transzero_jax.layers.basic import Features
 

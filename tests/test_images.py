@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 import transzero_jax as tz
-from transzero_jax.data.folder import expand, photos_in
 from transzero_jax.data.images import load_pixels
+from transzero_jax.data.sources.folder import expand, photos_in
 
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(40, 215, (4, 6, 3), np.uint8)).resize(
     (60, 40), Image.BICUBIC

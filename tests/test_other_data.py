@@ -9,10 +9,10 @@ from conftest import MIXTURES, NAMES, SHARED, train, write_photo
 from PIL import Image
 
 import transzero_jax as tz
-from transzero_jax.data import xlsa17
-from transzero_jax.data.class_vectors import read_names, with_vectors
 from transzero_jax.data.keypoints import Annotation, read_annotations
+from transzero_jax.data.sources import xlsa17
 from transzero_jax.evaluation.parts import PARTS, pcp, peak
+from transzero_jax.pipeline.class_vectors import read_names, with_vectors
 
 SHORT = {"train.epochs": 1, "train.batch_size": 500, "model.encoder_layers": 0, "model.self_attention": False}
 

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import transzero_jax as tz
-from transzero_jax.data import cells
-from transzero_jax.data.table import column_units, find_class, read_table
+from transzero_jax.data.tables import cells
+from transzero_jax.data.tables.table import column_units, find_class, read_table
 
 CLEAN = "class,größe,red,flies\nMésange,0.5,0.25,1\nrobin,0.75,1,1\nkiwi,1,0,0\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")

@@ -3,9 +3,9 @@ import pytest
 from conftest import MIXTURES, write_photo
 
 import transzero_jax as tz
-from transzero_jax.data.folder import read_folder
 from transzero_jax.data.images import load_pixels
-from transzero_jax.data.table import read_table
+from transzero_jax.data.sources.folder import read_folder
+from transzero_jax.data.tables.table import read_table
 
 
 def test_a_tfds_data_set_is_a_source_of_photos(tmp_path, monkeypatch):

@@ -12,10 +12,10 @@ from scipy.special import log_softmax, rel_entr, softmax
 import transzero_jax as tz
 from transzero_jax.config.checks import check
 from transzero_jax.config.variants import CHANGES, RECIPES, VARIANTS
-from transzero_jax.data.sampling import epoch_batches
 from transzero_jax.layers.basic import Features, unit
 from transzero_jax.models import build_model
 from transzero_jax.models.outputs import Outputs
+from transzero_jax.pipeline.sampling import epoch_batches
 from transzero_jax.training.losses import Batch, Loss
 from transzero_jax.training.optimizer import SCHEDULES, make_optimizer
 from transzero_jax.training.run_folder import RunFolder

@@ -9,7 +9,7 @@ from conftest import MIXTURES, train, write_photo
 
 import transzero_jax as tz
 from transzero_jax.backbones import load_backbone, vit
-from transzero_jax.data.sources import read_task
+from transzero_jax.pipeline.tasks import read_task
 from transzero_jax.training.inputs import Inputs
 from transzero_jax.training.learner import Learner
 from transzero_jax.training.trial import Trial

@@ -15,15 +15,15 @@ from PIL import Image
 from transzero_jax import runtime
 from transzero_jax.backbones import Backbone, load_backbone
 from transzero_jax.backbones.vit import ViT
-from transzero_jax.data.class_vectors import extend
-from transzero_jax.data.folder import expand
 from transzero_jax.data.images import AnyImage, Photo, load_pixels
-from transzero_jax.data.streams import THREADS, chunks, lagged, pad, prefetch, progress
-from transzero_jax.data.table import ClassTable, find_class, read_table
+from transzero_jax.data.sources.folder import expand
+from transzero_jax.data.tables.table import ClassTable, find_class, read_table
 from transzero_jax.errors import InputError, some
 from transzero_jax.layers.basic import Features, unit
 from transzero_jax.models import Generative, Model
 from transzero_jax.models.outputs import Outputs
+from transzero_jax.parallel.threads import THREADS, chunks, lagged, pad, prefetch, progress
+from transzero_jax.pipeline.class_vectors import extend
 from transzero_jax.predictions import Guess, Prediction, Predictions
 
 if TYPE_CHECKING:

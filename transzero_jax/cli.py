@@ -25,7 +25,7 @@ def train(args: Arguments) -> None:
     if any(given) and not (all(given) and 0 <= args.host < args.hosts):
         raise InputError("Give all of --coordinator, --hosts and --host, and count hosts from 0.")
     if args.distributed or args.coordinator:
-        from transzero_jax import hosts
+        from transzero_jax.parallel import hosts
 
         hosts.connect(args.coordinator, args.hosts, args.host)
     _show_run(tz.train_and_evaluate(config, args.workdir), args)

@@ -11,8 +11,8 @@ from jaxtyping import Float, UInt8
 
 from transzero_jax import runtime
 from transzero_jax.data.images import AnyImage
-from transzero_jax.data.streams import pad
 from transzero_jax.errors import InputError
+from transzero_jax.parallel.threads import pad
 from transzero_jax.predictions import Guess, printable
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from transzero_jax import runtime
 from transzero_jax.config import base_config, with_variants
 from transzero_jax.config.loading import override
-from transzero_jax.data.folder import read_groups
+from transzero_jax.data.sources.folder import read_groups
 from transzero_jax.errors import InputError
 from transzero_jax.evaluation.results import Results
 from transzero_jax.training.protocol import train_and_evaluate

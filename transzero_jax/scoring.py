@@ -9,15 +9,15 @@ from ml_collections import ConfigDict
 
 from transzero_jax import runtime
 from transzero_jax.classifier import Classifier
-from transzero_jax.data import loaders
-from transzero_jax.data.folder import label_photos
 from transzero_jax.data.images import Photo
-from transzero_jax.data.sources import describe, read_task
-from transzero_jax.data.table import ClassTable
+from transzero_jax.data.sources.folder import label_photos
+from transzero_jax.data.tables.table import ClassTable
 from transzero_jax.errors import InputError
 from transzero_jax.evaluation.metrics import Scored
 from transzero_jax.evaluation.parts import localise
 from transzero_jax.evaluation.results import Results
+from transzero_jax.pipeline import loaders
+from transzero_jax.pipeline.tasks import describe, read_task
 from transzero_jax.remote import readable
 from transzero_jax.storage import from_authors, load
 from transzero_jax.training.run_folder import RunFolder

@@ -14,9 +14,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from transzero_jax import runtime
 from transzero_jax.backbones import load_backbone, text
 from transzero_jax.backbones.hub import Weights, fetch, read_weights, write_weights
+from transzero_jax.backbones.vectors import is_file_of_vectors
 from transzero_jax.classifier import Classifier, Images
-from transzero_jax.data.table import ClassTable, Space
-from transzero_jax.data.vectors import is_file_of_vectors
+from transzero_jax.data.tables.table import ClassTable, Space
 from transzero_jax.errors import InputError
 from transzero_jax.files import read_json, write_json
 from transzero_jax.models import authors, build_model, model_settings

@@ -18,7 +18,7 @@ from experiments.benchmark.workload import CUB_PHOTOS, random_backbone, workload
 from transzero_jax import runtime
 from transzero_jax.backbones.resnet import ResNet
 from transzero_jax.backbones.vit import ViT
-from transzero_jax.data.table import ClassTable
+from transzero_jax.data.tables.table import ClassTable
 from transzero_jax.data.task import Split, Task
 from transzero_jax.files import read_json, write_json
 from transzero_jax.training.inputs import Inputs

@@ -16,9 +16,9 @@ from PIL import Image
 from experiments.benchmark.pytorch import Mode
 from experiments.benchmark.timing import Contenders, Row, apart, interleave, ratios
 from transzero_jax.backbones import load_backbone
-from transzero_jax.data.cache import FeatureCache
 from transzero_jax.data.images import load_pixels
-from transzero_jax.data.streams import THREADS, chunks, prefetch
+from transzero_jax.parallel.threads import THREADS, chunks, prefetch
+from transzero_jax.pipeline.cache import FeatureCache
 
 EXTRACTED = {"microsoft/resnet-50": 448, "facebook/dinov2-base": 224, "facebook/dinov2-small": 224}
 

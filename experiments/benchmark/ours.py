@@ -11,9 +11,9 @@ import transzero_jax as tz
 from experiments.benchmark.timing import Contenders, batches_a_call, flops
 from experiments.benchmark.workload import Workload
 from transzero_jax import runtime
-from transzero_jax.data.streams import chunks
 from transzero_jax.layers.basic import Features, unit
 from transzero_jax.models.vaegan import VAEGAN
+from transzero_jax.parallel.threads import chunks
 from transzero_jax.training.dispatch import Dispatcher
 from transzero_jax.training.losses import Batch
 from transzero_jax.training.step import Context, State, Step, descend

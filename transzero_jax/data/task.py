@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from transzero_jax.data.images import Photo
-from transzero_jax.data.table import ClassTable
+from transzero_jax.data.tables.table import ClassTable
 from transzero_jax.errors import InputError, some
 
 Indices = Int[np.ndarray, " N"]
@@ -43,6 +43,8 @@ class Task:
     """`validation` is the source's own division of the training photos, if it has one.
 
     `release` names the split files' edition, and `keypoints` is the folder of CUB's part annotations.
+    A task may bring its own `features`, as (regions [N,H,W,F] or None, pooled [N,F]), and then needs no backbone;
+    and its own `attribute_vectors`, and then needs no text encoder.
     """
 
     name: str
@@ -53,6 +55,8 @@ class Task:
     validation: tuple[Indices, Indices] | None = None
     release: str | None = None
     keypoints: Path | None = None
+    features: tuple[np.ndarray | None, np.ndarray] | None = None
+    attribute_vectors: np.ndarray | None = None
 
     def version(self) -> dict[str, Any]:
         """What tells this split from others."""

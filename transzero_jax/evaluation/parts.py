@@ -7,10 +7,10 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
-from transzero_jax.data import loaders
 from transzero_jax.data.keypoints import Annotation, read_annotations
 from transzero_jax.data.task import Task
 from transzero_jax.models.outputs import Outputs
+from transzero_jax.pipeline import loaders
 
 # part: (attribute families, keypoints)
 PARTS = {

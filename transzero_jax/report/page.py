@@ -15,15 +15,15 @@ from PIL import Image
 
 from transzero_jax.classifier import Classifier
 from transzero_jax.config.defaults import flatten
-from transzero_jax.data import loaders
 from transzero_jax.data.images import load_pixels
-from transzero_jax.data.sources import read_task
 from transzero_jax.data.task import Indices, Task, by_class
 from transzero_jax.errors import InputError
 from transzero_jax.evaluation.results import Results
 from transzero_jax.evaluation.stored import load_scores
 from transzero_jax.files import atomic, read_json
 from transzero_jax.models.outputs import STAGES
+from transzero_jax.pipeline import loaders
+from transzero_jax.pipeline.tasks import read_task
 from transzero_jax.report import figures
 from transzero_jax.storage import load
 from transzero_jax.training.run_folder import Record, RunFolder

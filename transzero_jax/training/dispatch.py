@@ -9,7 +9,8 @@ import numpy as np
 from jax.sharding import PartitionSpec
 from jaxtyping import Array, Float, Int
 
-from transzero_jax import hosts, runtime
+from transzero_jax import runtime
+from transzero_jax.parallel import hosts
 from transzero_jax.training.losses import Batch
 from transzero_jax.training.step import Context, Numbers, State, Step
 

@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Int
 
 from transzero_jax import runtime
-from transzero_jax.data import loaders
 from transzero_jax.data.task import Indices, Split
 from transzero_jax.layers.basic import unit
 from transzero_jax.models import Model
 from transzero_jax.models.vaegan import VAEGAN, Generative, vector
+from transzero_jax.pipeline import loaders
 from transzero_jax.training.adversarial import CRITIC_STEPS, Adversarial
 from transzero_jax.training.dispatch import Dispatcher
 from transzero_jax.training.inputs import Inputs

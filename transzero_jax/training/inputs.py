@@ -5,14 +5,14 @@ import hashlib
 import numpy as np
 from ml_collections import ConfigDict
 
-from transzero_jax import hosts
 from transzero_jax.backbones import Backbone
-from transzero_jax.data import loaders
-from transzero_jax.data.cache import FeatureCache, digests
+from transzero_jax.backbones.vectors import is_npy, name_vectors
 from transzero_jax.data.images import load_pixels
-from transzero_jax.data.streams import each_photo
 from transzero_jax.data.task import Task
-from transzero_jax.data.vectors import is_npy, name_vectors
+from transzero_jax.parallel import hosts
+from transzero_jax.parallel.threads import each_photo
+from transzero_jax.pipeline import loaders
+from transzero_jax.pipeline.cache import FeatureCache, digests
 
 
 class Inputs:

@@ -10,11 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from ml_collections import ConfigDict
 
-from transzero_jax import hosts, runtime
+from transzero_jax import runtime
 from transzero_jax.backbones.resnet import ResNet
-from transzero_jax.data import loaders
-from transzero_jax.data.sampling import epoch_batches
-from transzero_jax.data.streams import pad
 from transzero_jax.data.task import Indices, Split
 from transzero_jax.evaluation.metrics import Scored
 from transzero_jax.layers.basic import Features, unit
@@ -22,6 +19,10 @@ from transzero_jax.layers.dropout import keep_mask
 from transzero_jax.models import Model, build_model
 from transzero_jax.models.closed_form import Moments
 from transzero_jax.models.outputs import Outputs
+from transzero_jax.parallel import hosts
+from transzero_jax.parallel.threads import pad
+from transzero_jax.pipeline import loaders
+from transzero_jax.pipeline.sampling import epoch_batches
 from transzero_jax.training import moments
 from transzero_jax.training.dispatch import Dispatcher
 from transzero_jax.training.inputs import Inputs

@@ -12,9 +12,10 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from transzero_jax import hosts, runtime
-from transzero_jax.data.streams import chunks, lagged, prefetch, progress
+from transzero_jax import runtime
 from transzero_jax.data.task import Split
+from transzero_jax.parallel import hosts
+from transzero_jax.parallel.threads import chunks, lagged, prefetch, progress
 from transzero_jax.training.learner import Learner
 from transzero_jax.training.run_folder import Record
 from transzero_jax.training.trial import Course

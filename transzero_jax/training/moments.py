@@ -3,10 +3,10 @@
 import numpy as np
 from jaxtyping import Array, Float
 
-from transzero_jax.data.loaders import Loader, map_batches
 from transzero_jax.data.task import Indices
 from transzero_jax.layers.basic import Features, unit
 from transzero_jax.models.closed_form import Moments, pool
+from transzero_jax.pipeline.loaders import Loader, map_batches
 
 
 def per_photo(features: Features, rms: bool = False) -> tuple[Float[Array, "B F"], ...]:

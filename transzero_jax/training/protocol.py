@@ -9,17 +9,18 @@ import time
 
 from ml_collections import ConfigDict
 
-from transzero_jax import hosts, runtime
+from transzero_jax import runtime
 from transzero_jax.backbones import load_backbone
 from transzero_jax.classifier import Classifier
 from transzero_jax.config.checks import check
-from transzero_jax.data.sources import describe, read_task
 from transzero_jax.data.task import Split, Task
 from transzero_jax.errors import InputError
 from transzero_jax.evaluation.metrics import Scored
 from transzero_jax.evaluation.parts import localise
 from transzero_jax.evaluation.results import Results
 from transzero_jax.evaluation.stored import save_scores
+from transzero_jax.parallel import hosts
+from transzero_jax.pipeline.tasks import describe, read_task
 from transzero_jax.storage import save
 from transzero_jax.training.generative import GenerativeLearner
 from transzero_jax.training.inputs import Inputs

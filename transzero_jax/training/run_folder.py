@@ -10,10 +10,10 @@ from typing import Any
 import filelock
 from ml_collections import ConfigDict
 
-from transzero_jax import hosts
 from transzero_jax.config.defaults import base_config, flatten
 from transzero_jax.errors import InputError, some
 from transzero_jax.files import atomic, read_json, write_json
+from transzero_jax.parallel import hosts
 from transzero_jax.remote import Mirror, is_remote
 from transzero_jax.training.provenance import provenance
 

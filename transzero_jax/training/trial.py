@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from transzero_jax import hosts, runtime
+from transzero_jax import runtime
 from transzero_jax.errors import InputError
 from transzero_jax.models import Model
+from transzero_jax.parallel import hosts
 from transzero_jax.training import checkpoints
 from transzero_jax.training.run_folder import Record, RunFolder
 from transzero_jax.training.step import Context, Numbers, State

@@ -4,11 +4,11 @@ import itertools
 
 import numpy as np
 
-from transzero_jax import hosts
 from transzero_jax.data.task import Split
 from transzero_jax.evaluation.calibration import fit_calibration, fit_temperature
 from transzero_jax.evaluation.metrics import Scored
 from transzero_jax.evaluation.stored import save_scores
+from transzero_jax.parallel import hosts
 from transzero_jax.training.learner import Learner
 from transzero_jax.training.loop import train
 from transzero_jax.training.run_folder import Record

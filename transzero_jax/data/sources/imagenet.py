@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from transzero_jax.data.folder import photos_in
-from transzero_jax.data.streams import THREADS, prefetch
-from transzero_jax.data.table import ClassTable
+from transzero_jax.data.sources.folder import photos_in
+from transzero_jax.data.tables.table import ClassTable
 from transzero_jax.data.task import NO_PHOTOS, Split, Task
 from transzero_jax.errors import InputError, some
 from transzero_jax.files import read_json
+from transzero_jax.parallel.threads import THREADS, prefetch
 
 
 def read_imagenet(root: Path, need_names: bool) -> Task:

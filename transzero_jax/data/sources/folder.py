@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from transzero_jax.data.images import Photo
-from transzero_jax.data.table import ClassTable, column_units, find_class
+from transzero_jax.data.tables.table import ClassTable, column_units, find_class
 from transzero_jax.data.task import NO_PHOTOS, Split, Task
 from transzero_jax.errors import InputError, some, suggest
 
@@ -52,7 +52,7 @@ def expand(name: str | os.PathLike[str]) -> list[Path]:
 def read_groups(root: str) -> dict[str, Sequence[Photo]]:
     """Each class's photos, under the name that the source gives the class."""
     if root.startswith("tfds:"):
-        from transzero_jax.data.tfds import read_tfds
+        from transzero_jax.data.sources.tfds import read_tfds
 
         return read_tfds(root.removeprefix("tfds:"))
     folder = Path(root).expanduser()

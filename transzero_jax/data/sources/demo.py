@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from transzero_jax.data.birds import TRAITS, draw_bird
-from transzero_jax.data.streams import each_photo
+from transzero_jax.data.sources.birds import TRAITS, draw_bird
+from transzero_jax.data.sources.xlsa17 import read_xlsa17
 from transzero_jax.data.task import Task
-from transzero_jax.data.xlsa17 import read_xlsa17
 from transzero_jax.files import cache_home
+from transzero_jax.parallel.threads import each_photo
 
 SEEN, UNSEEN, PHOTOS, TEST_SEEN = 60, 10, 10, 2
 

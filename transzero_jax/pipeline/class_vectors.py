@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from transzero_jax.data.cells import count_numbers, read_rows
-from transzero_jax.data.table import CLASS_HEADINGS, ClassTable, Space, find_class, name_key, read_table
-from transzero_jax.data.vectors import is_npy, name_vectors
+from transzero_jax.backbones.vectors import is_npy, name_vectors
+from transzero_jax.data.tables.cells import count_numbers, read_rows
+from transzero_jax.data.tables.table import CLASS_HEADINGS, ClassTable, Space, find_class, name_key, read_table
 from transzero_jax.errors import InputError, some
 
 

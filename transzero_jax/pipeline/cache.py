@@ -18,13 +18,14 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int
 
-from transzero_jax import hosts, runtime
+from transzero_jax import runtime
 from transzero_jax.backbones import Backbone
 from transzero_jax.data.images import Photo, load_pixels, read_bytes
-from transzero_jax.data.streams import THREADS, chunks, each_photo, lagged, pad, prefetch, progress
 from transzero_jax.errors import InputError
 from transzero_jax.files import atomic, cache_home
 from transzero_jax.layers.basic import Features
+from transzero_jax.parallel import hosts
+from transzero_jax.parallel.threads import THREADS, chunks, each_photo, lagged, pad, prefetch, progress
 
 FORMAT = 1  # covers the files' layout, and what `load_pixels` and the backbones compute
 

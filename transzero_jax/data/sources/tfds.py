@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from transzero_jax.data.images import Photo
-from transzero_jax.data.streams import each_photo
 from transzero_jax.errors import InputError, cause
+from transzero_jax.parallel.threads import each_photo
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from transzero_jax.data.download import Archive, ensure
-from transzero_jax.data.table import ClassTable
+from transzero_jax.data.sources.download import Archive, ensure
+from transzero_jax.data.tables.table import ClassTable
 from transzero_jax.data.task import Indices, Split, Task
 from transzero_jax.errors import InputError
 

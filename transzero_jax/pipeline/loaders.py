@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from transzero_jax import hosts, runtime
+from transzero_jax import runtime
 from transzero_jax.backbones import Backbone
-from transzero_jax.data.cache import FeatureCache
 from transzero_jax.data.images import Photo, load_pixels
-from transzero_jax.data.streams import THREADS, chunks, lagged, pad, prefetch, progress
 from transzero_jax.data.task import Indices
 from transzero_jax.layers.basic import Features
+from transzero_jax.parallel import hosts
+from transzero_jax.parallel.threads import THREADS, chunks, lagged, pad, prefetch, progress
+from transzero_jax.pipeline.cache import FeatureCache
 
 T = TypeVar("T")
 Loader = Callable[[Indices], Any]

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from transzero_jax.data.cells import Rows, count_numbers, number, read_rows
+from transzero_jax.data.tables.cells import Rows, count_numbers, number, read_rows
 from transzero_jax.errors import InputError, some
 
 CLASS_HEADINGS = ("class", "class name", "classname", "classes", "label", "name", "species", "category")

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from transzero_jax.data.class_vectors import read_names, with_vectors
-from transzero_jax.data.demo import read_demo
-from transzero_jax.data.folder import read_folder, read_groups, with_unlabelled
-from transzero_jax.data.imagenet import read_imagenet
-from transzero_jax.data.table import ClassTable, find_class, read_table
+from transzero_jax.backbones.vectors import is_npy
+from transzero_jax.data.sources.demo import read_demo
+from transzero_jax.data.sources.folder import read_folder, read_groups, with_unlabelled
+from transzero_jax.data.sources.imagenet import read_imagenet
+from transzero_jax.data.sources.xlsa17 import read_benchmark
+from transzero_jax.data.tables.table import ClassTable, find_class, read_table
 from transzero_jax.data.task import Task
-from transzero_jax.data.vectors import is_npy
-from transzero_jax.data.xlsa17 import read_benchmark
+from transzero_jax.pipeline.class_vectors import read_names, with_vectors
 
 
 def read_task(data: ConfigDict) -> Task:

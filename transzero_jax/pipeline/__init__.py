@@ -1,0 +1,1 @@
+"""From a task to batches on the devices."""
