@@ -1,17 +1,16 @@
-"""The recipe `best` on drawn birds, which needs no data set. Its score and time are in docs/results.md.
+"""Drawn birds, which need no data set. With no variant it is `best`; its score and time are in docs/results.md.
 
-python -m transzero_jax.main --config=configs/demo.py
+python -m transzero_jax.main --config=configs/demo.py[:transzero_pp]
 """
 
 from ml_collections import ConfigDict
 
 from transzero_jax.config import base_config, with_variants
+from transzero_jax.config.loading import override
 
 
 def get_config(variants: str = "") -> ConfigDict:
-    config = with_variants(base_config(), "best")
-    config.name = "demo"
-    config.data.update(source="demo", image_size=140)
-    config.backbone.name = "facebook/dinov2-small"
-    config.train.update(epochs=15, batch_size=24)
-    return with_variants(config, variants)
+    config = with_variants(base_config(), variants or "best")
+    small = {"name": "demo", "data.source": "demo", "data.image_size": 140, "backbone.name": "facebook/dinov2-small"}
+    short = {"train.epochs": 15, "train.batch_size": 24}
+    return override(config, small | short, optional=short)

@@ -15,7 +15,7 @@ def rates(model: tz.Classifier) -> dict[str, float]:
     """Over the unseen demo birds and each attribute that a bird has: the peak's hits, and the image centre's."""
     task, hits = read_demo(), []
     photos = [task.photos[i] for i in task.split.test_unseen]
-    maps = model.over(photos, lambda features: model.apply(features, model.table.matrix).attention)
+    maps = model.map(lambda features: model.apply(features, model.table.matrix).attention, photos)
     for (name, attention), label in zip(maps, task.labels[task.split.test_unseen], strict=True):
         parts = np.asarray(Image.open("/parts/".join(name.rsplit("/images/", 1)).removesuffix(".jpg") + ".png"))
         for attribute in np.flatnonzero(task.table.values[label]):

@@ -1,20 +1,30 @@
 """Tiny backbones and data sets, made on the spot, so that most tests need no download."""
 
+import itertools
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import scipy.io
+from etils import epath
+from fsspec.implementations.dirfs import DirFileSystem
+from fsspec.implementations.local import LocalFileSystem
 from PIL import Image
 from safetensors.numpy import save_file
 
 import transzero_jax as tz
 from transzero_jax.cli import main
+from transzero_jax.config.defaults import complete
+from transzero_jax.config.loading import override
+from transzero_jax.methods import method_of
+from transzero_jax.training.dispatch import Dispatcher
 
 ROOT = Path(__file__).parents[1]
 SHARED = Path(os.environ.get("TRANSZERO_TEST_DATA", ROOT.parent / "shared/data"))
@@ -38,7 +48,14 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
+    """All the tests' processes share their compiled programs."""
     os.environ["TRANSZERO_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    shared = (
+        tmp_path_factory.getbasetemp().parent if "PYTEST_XDIST_WORKER" in os.environ else tmp_path_factory.getbasetemp()
+    )
+    jax.config.update("jax_compilation_cache_dir", os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{shared}/jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
 
 
 @pytest.fixture(autouse=True)
@@ -138,14 +155,43 @@ def run(settings, tmp_path_factory, own_cache):
 
 
 @pytest.fixture
+def bucket(tmp_path, monkeypatch):
+    """gs://bucket is a stand-in, whose objects are the files in the folder that this returns."""
+    stand_in = DirFileSystem(tmp_path / "buckets", LocalFileSystem(auto_mkdir=True))
+    monkeypatch.setattr(stand_in, "_join", lambda path: f"{stand_in.path}/{path.removeprefix('gs://')}")
+    monkeypatch.setattr(epath.backend.fsspec_backend, "_get_filesystem", lambda _: stand_in)
+    monkeypatch.setenv("EPATH_USE_TF", "false")
+    (tmp_path / "buckets/bucket").mkdir(parents=True)
+    return tmp_path / "buckets/bucket"
+
+
+@pytest.fixture
 def no_report(monkeypatch):
     monkeypatch.setattr("transzero_jax.report.write_report", lambda *_: None)
 
 
+def config_of(spec, settings, **more):
+    """Of `settings`, a method takes those that it reads."""
+    more = {key.replace("__", "."): value for key, value in more.items()}
+    return override(tz.load_config(spec), settings | more, optional=settings.keys() - more)
+
+
+def method_for(spec, settings, **more):
+    return method_of(complete(config_of(spec, settings, **more)))
+
+
 def train(spec, settings, folder, **more):
-    return tz.train_and_evaluate(
-        tz.load_config(spec, settings | {k.replace("__", "."): v for k, v in more.items()}), folder
-    )
+    return tz.train_and_evaluate(config_of(spec, settings, **more), folder, callbacks=[tz.SaveOnSigterm()])
+
+
+def at_step(monkeypatch, step, action):
+    """Calls `action` just before the dispatch of that number."""
+    advance, calls = Dispatcher.advance, itertools.count()
+    monkeypatch.setattr(Dispatcher, "advance", lambda *a: (next(calls) == step and action(), advance(*a))[1])
+
+
+def sigterm():
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def losses(record):

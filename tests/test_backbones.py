@@ -66,14 +66,15 @@ def torch_resnet(weights, x):
 def test_timm_resnets(name, size):
     images = photos(size)
     assert_close(
-        features(name, images).regions, torch_resnet(load_file(hub.fetch(name, "model.safetensors")), to_torch(images))
+        features(name, images).regions,
+        torch_resnet(load_file(hub.Repository(name).fetch("model.safetensors")), to_torch(images)),
     )
 
 
 @pytest.mark.hub
 def test_resnet101_from_a_folder(tmp_path):
     """ResNet-50's weights, with one block repeated to ResNet-101's depth."""
-    weights = load_file(hub.fetch("timm/resnet50.tv_in1k", "model.safetensors"))
+    weights = load_file(hub.Repository("timm/resnet50.tv_in1k").fetch("model.safetensors"))
     block = {name.removeprefix("layer3.5."): value for name, value in weights.items() if name.startswith("layer3.5.")}
     weights |= {f"layer3.{i}.{name}": value for i in range(6, 23) for name, value in block.items()}
     save_file(weights, tmp_path / "model.safetensors")

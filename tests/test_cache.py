@@ -7,15 +7,14 @@ import pytest
 from conftest import write_backbone, write_photo
 
 import transzero_jax as tz
-from transzero_jax import runtime
 from transzero_jax.backbones import load_backbone
+from transzero_jax.parallel import devices
 from transzero_jax.pipeline.cache import FeatureCache
 from transzero_jax.pipeline.loaders import cached_loader, live_loader
 
 
 @pytest.fixture
 def cache(tmp_path, backbone, monkeypatch):
-    runtime.prepare()
     monkeypatch.setenv("TRANSZERO_CACHE", str(tmp_path / "cache"))
     photos = [write_photo(tmp_path / f"{i}.bmp", [i / 10, 0, 1], i) for i in range(10)]
     return FeatureCache(photos, load_backbone(str(backbone)), 16)
@@ -32,10 +31,10 @@ def assert_right(cache):
 
 def test_a_batch_that_is_held_is_not_overwritten_by_later_ones(cache):
     load, rng = cached_loader(cache), np.random.default_rng(0)
-    whole, held = np.array(cache[np.arange(10)].regions), []
+    whole, held = np.array(cache.read(np.arange(10)).regions), []
     for _ in range(50):
         rows = rng.permutation(10)[:4]
-        held = [*held[rng.integers(3) :], (rows, load(rows).regions), (rows[1:], cache[rows].regions[1:])]
+        held = [*held[rng.integers(3) :], (rows, load(rows).regions), (rows[1:], cache.read(rows).regions[1:])]
         for own, regions in held:
             np.testing.assert_array_equal(regions, whole[own])
 
@@ -75,7 +74,7 @@ def test_a_cut_file_is_never_read_and_is_made_again(cache):
     cache.fill()
     os.truncate(cache.path(7), 100)
     with pytest.raises(tz.InputError, match="cut short"):
-        cache[np.array([7])]
+        cache.read(np.array([7]))
     assert_right(cache)
 
 
@@ -87,9 +86,9 @@ def test_the_disk_is_checked_first(cache, monkeypatch):
 
 
 def test_features_that_fit_are_held_on_the_device(cache, monkeypatch):
-    monkeypatch.setattr(runtime, "free_device_bytes", lambda: 10**9)
+    monkeypatch.setattr(devices, "memory", lambda: (10**9, 10**9))
     load, order = cached_loader(cache), np.array([7, 0, 9, 3])
-    expected = cache[order]
+    expected = cache.read(order)
     shutil.rmtree(cache.folder)
     for held, read in zip(load(order), expected, strict=True):
         np.testing.assert_array_equal(held, read)

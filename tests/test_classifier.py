@@ -9,7 +9,7 @@ from PIL import Image
 import transzero_jax as tz
 from transzero_jax.data.tables.table import ClassTable
 from transzero_jax.evaluation.stored import load_scores
-from transzero_jax.layers.basic import Features
+from transzero_jax.nn import Features
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,8 @@ import time
 import pytest
 from conftest import launch, losses, train
 
-from transzero_jax import runtime
-from transzero_jax.training.run_folder import RunFolder
+from transzero_jax.parallel import devices
+from transzero_jax.runs.folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_report")
 # Ten photos do not divide by four or eight, so this also checks padding, dropout and the batch-coupled loss.
@@ -38,9 +38,9 @@ def alone(settings, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("devices", [4, 8])
-def test_a_run_on_many_devices_resumes_on_one(alone, settings, tmp_path, devices):
-    assert launch(settings | PAPER | {"train.epochs": 1}, tmp_path, devices=devices).wait() == 0
+@pytest.mark.parametrize("count", [4, 8])
+def test_a_run_on_many_devices_resumes_on_one(alone, settings, tmp_path, count):
+    assert launch(settings | PAPER | {"train.epochs": 1}, tmp_path, devices=count).wait() == 0
     first = RunFolder(tmp_path).records()
     assert train("cub", settings | PAPER, tmp_path)["epochs"] == 2
     assert RunFolder(tmp_path).records()[:1] == first
@@ -49,13 +49,13 @@ def test_a_run_on_many_devices_resumes_on_one(alone, settings, tmp_path, devices
 
 def test_several_steps_a_dispatch(alone, settings, tmp_path, monkeypatch):
     """An accelerator's way, with features held on the device. An epoch's four steps leave a short last call."""
-    monkeypatch.setattr(runtime, "steps_a_dispatch", lambda: 3)
-    monkeypatch.setattr(runtime, "free_device_bytes", lambda: 10**9)
+    monkeypatch.setattr(devices, "for_device", lambda on_cpu, _: 3 if on_cpu == 1 else on_cpu)
+    monkeypatch.setattr(devices, "memory", lambda: (10**9, 10**9))
     train("cub", settings | PAPER, tmp_path)
     assert_same_curve(tmp_path, alone)
 
 
-def test_two_hosts_outlive_a_kill_and_a_preemption(alone, settings, tmp_path):
+def test_two_hosts_outlive_a_kill_and_a_preemption(settings, tmp_path):
     def wait_for_epoch(epoch):
         deadline, metrics = time.monotonic() + 200, tmp_path / "run/metrics.jsonl"
         while not (metrics.exists() and metrics.read_text().count("\n") >= epoch):
@@ -81,7 +81,8 @@ def test_two_hosts_outlive_a_kill_and_a_preemption(alone, settings, tmp_path):
         for host in hosts:
             host.kill()
     assert [record["epoch"] for record in RunFolder(tmp_path / "run").records()] == list(range(1, 61))
-    assert_same_curve(tmp_path / "run", alone)
+    train("cub", longer, tmp_path / "undisturbed")
+    assert_same_curve(tmp_path / "run", tmp_path / "undisturbed")
 
 
 @pytest.mark.parametrize("tuned", [False, True])

@@ -4,11 +4,11 @@ import pytest
 from conftest import COLOURS, MIXTURES, NAMES, train, write_photo
 
 import transzero_jax as tz
-from transzero_jax.models.vaegan import VAEGAN
+from transzero_jax.methods import Batch
+from transzero_jax.methods.vaegan import VAEGAN
+from transzero_jax.runs.folder import RunFolder
 from transzero_jax.training.adversarial import Adversarial, reconstruction
-from transzero_jax.training.losses import Batch
-from transzero_jax.training.run_folder import RunFolder
-from transzero_jax.training.step import Context, Numbers
+from transzero_jax.training.step import Context
 
 pytestmark = pytest.mark.usefixtures("no_report")
 SMALL = {
@@ -47,11 +47,11 @@ def test_feedback_is_trained_in_the_second_half_of_an_epoch():
     batch = Batch(rng.random((40, 4)), rng.integers(9, size=40), np.ones(40, bool))
     state, step, moved = game.initial_state(0), jax.jit(game.step), []
     for _ in range(2):
-        new, _ = step(state, batch, Context(2, {}, MIXTURES, np.arange(12) < 9), Numbers.of(config))
+        new, _ = step(state, batch, Context(2, {}, MIXTURES, np.arange(12) < 9), {"seed": 0})
         changed = jax.tree.map(lambda a, b: bool((a != b).any()), new.params, state.params)
         state, moved = new, [*moved, {name.split("_")[0] for name in changed if any(jax.tree.leaves(changed[name]))}]
     assert moved[0] == {"encoder", "generator", "critic", "decoder"} and moved[1] == moved[0] | {"loop"}
-    assert state.optimizer["penalty"] == pytest.approx(10 / 1.1**2)
+    assert state.opt_state["penalty"] == pytest.approx(10 / 1.1**2)
 
 
 def test_the_reconstruction_term():
@@ -67,7 +67,7 @@ def test_shapes_at_full_size(name, attributes, kind):
 
     def run(x, labels, classes):
         context = Context(2, {}, classes, None)
-        state, _ = game.step(game.initial_state(0), Batch(x, labels, None), context, Numbers.of(config))
+        state, _ = game.step(game.initial_state(0), Batch(x, labels, None), context, {"seed": 0})
         return game.classifier(state.params, x, labels, labels[:2], classes, jax.random.key(0))
 
     params = jax.eval_shape(run, np.zeros((320, 2048)), np.zeros(320, int), np.zeros((50, attributes)))

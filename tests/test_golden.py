@@ -1,6 +1,5 @@
 """TransZero++ and TransZero against numbers recorded from the authors' PyTorch code, with dropout off."""
 
-import functools
 import json
 from pathlib import Path
 
@@ -11,10 +10,10 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 
 import transzero_jax as tz
-from transzero_jax.layers.basic import Features
-from transzero_jax.models import authors
-from transzero_jax.training.losses import Batch, Loss
-from transzero_jax.training.step import Context, Numbers, State, descend
+from transzero_jax.inference import authors
+from transzero_jax.methods import Batch
+from transzero_jax.nn import Features
+from transzero_jax.training.optimizer import descent
 
 GOLDEN = Path(__file__).parent / "golden"
 
@@ -31,20 +30,18 @@ class Recording:
             "normalize_vectors": settings["normalize_attribute_vectors"],
         }
         self.classifier = tz.from_authors(self.path, **self.arguments)
-        self.loss = Loss(**{key.removeprefix("lambda_"): v for key, v in settings.items() if key.startswith("lambda")})
+        weights = {key.removeprefix("lambda_"): v for key, v in settings.items() if key.startswith("lambda")}
+        self.loss = tz.losses.composite(**weights)
         regions = self.tensors["input/features"].transpose(0, 2, 3, 1)
         self.batch = Batch(Features(regions, regions.mean((1, 2))), self.tensors["input/labels"], np.ones(4, bool))
 
     def group(self, prefix):
         return {key.removeprefix(prefix): value for key, value in self.tensors.items() if key.startswith(prefix)}
 
-    def forward(self, params, constants, features, attributes, key=None):
-        return self.classifier.model.apply({"params": params}, features, attributes)
-
     def objective(self, params):
-        outputs = self.forward(params, {}, self.batch.inputs, self.classifier.table.matrix)
-        terms = self.loss(outputs, self.batch, self.classifier.seen)
-        return terms["total"], (terms, outputs)
+        outputs = self.classifier.model.apply({"params": params}, self.batch.inputs, self.classifier.table.matrix)
+        total, terms = self.loss(outputs, self.batch.labels, self.classifier.seen)
+        return total, (terms | {"total": total}, outputs)
 
 
 @pytest.fixture(scope="module", params=["_pp_cub", "_pp_sun", "_pp_deep", ""])
@@ -69,7 +66,7 @@ def test_outputs_losses_and_gradients(golden):
     errors = {key: error(value, golden.tensors[key]) for key, value in ours.items()}
     assert max(errors.values()) < 1e-5, errors
 
-    recorded = authors.convert(golden.group("grad/"), golden.classifier.model)
+    recorded = authors.convert(golden.group("grad/"), golden.classifier.method.flat)
     pairs = list(zip(jax.tree.leaves(gradients), jax.tree.leaves(recorded), strict=True))
     # A gradient that is zero but for rounding, such as that of a dead ReLU, is compared absolutely.
     worst = max(np.linalg.norm(a - b) / max(np.linalg.norm(b), 1e-3) for a, b in pairs)
@@ -77,12 +74,11 @@ def test_outputs_losses_and_gradients(golden):
 
 
 def test_ten_adam_steps(golden):
-    numbers, model = Numbers(0, 1, golden.loss, {"model": (1e-4, 1e-2)}, 0.9, "adam", "constant"), golden.classifier
-    step = jax.jit(functools.partial(descend, lambda params, *rest: golden.forward(params["model"], *rest)))
-    params = {"model": model.variables["params"]}
-    state, losses = State(np.int32(0), params, numbers.optimizer.init(params)), []
+    optimizer = descent("adam", rate=1e-4, decay=1e-2, momentum=0.9)
+    step = jax.jit(lambda state: tz.train_step(state, None, lambda p, _: (golden.objective(p)[0], {}), optimizer))
+    state, losses = tz.TrainState.create(golden.classifier.variables["params"], optimizer), []
     for _ in range(10):
-        state, terms = step(state, golden.batch, Context(10, {}, model.table.matrix, model.seen), numbers)
+        state, terms = step(state)
         losses.append(terms["total"])
     recorded = golden.tensors["loss/adam_steps"]
     np.testing.assert_allclose(losses, recorded, rtol=1e-4)

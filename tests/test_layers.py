@@ -3,9 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from transzero_jax.layers.attention import Attention
-from transzero_jax.layers.basic import unit
-from transzero_jax.layers.dropout import Dropout, keep_mask
+from transzero_jax.nn import unit
+from transzero_jax.nn.layers import Attention, Dropout, keep_mask
 
 SHAPE = (8, 256, 300)
 NOISE = 5 / np.sqrt(np.prod(SHAPE))  # five standard errors of a correlation
@@ -32,10 +31,10 @@ def test_padding_a_batch_leaves_its_masks_alone():
     np.testing.assert_array_equal(mask(key, 0.4, (5, 7, 9)), mask(key, 0.4, (8, 7, 9))[:5])
 
 
-def test_dropout_needs_a_key_and_keeps_the_mean():
+def test_dropout_is_off_when_deterministic_and_keeps_the_mean():
     x = jnp.ones((200, 200))
-    np.testing.assert_array_equal(Dropout(0.4).apply({}, x), x)
-    dropped = np.asarray(Dropout(0.4).apply({}, x, (2, 200, 200), rngs={"dropout": jax.random.key(0)}))
+    np.testing.assert_array_equal(Dropout(0.4, deterministic=True).apply({}, x), x)
+    dropped = np.asarray(Dropout(0.4, False, batch=(2,)).apply({}, x, rngs={"dropout": jax.random.key(0)}))
     assert dropped.mean() == pytest.approx(1, abs=0.02)
     assert (dropped[0] != dropped[1]).any()
 
@@ -55,10 +54,10 @@ def test_attention_with_dropout_equals_the_textbook_form(heads, shared, monkeypa
     target = rng.normal(size=(4, 6) if shared == "target" else (3, 4, 6))
     memory = rng.normal(size=(5, 6) if shared == "memory" else (3, 5, 6))
     keep = rng.random((3, heads, 4, 5)) > 0.5
-    monkeypatch.setattr("transzero_jax.layers.dropout.keep_mask", lambda key, rate, shape: keep.reshape(shape))
+    monkeypatch.setattr("transzero_jax.nn.layers.keep_mask", lambda key, rate, shape: keep.reshape(shape))
 
     apply = jax.jit(
-        lambda key: Attention(heads, 0.5).apply({"params": p}, target, memory, batch=(3,), rngs={"dropout": key})
+        lambda key: Attention(heads, 0.5).apply({"params": p}, target, memory, None, False, (3,), rngs={"dropout": key})
     )
     projections = target @ p["wq"] + p["bq"], memory @ p["wk"] + rng.normal(size=6), memory @ p["wv"] + p["bv"]
     outputs = []

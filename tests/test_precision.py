@@ -7,18 +7,19 @@ import numpy as np
 import pytest
 from conftest import launch, losses, train
 
-from transzero_jax import runtime
 from transzero_jax.backbones.resnet import ResNet
 from transzero_jax.backbones.vit import ViT
-from transzero_jax.layers.basic import Features
-from transzero_jax.models import TransZero
-from transzero_jax.training.run_folder import RunFolder
+from transzero_jax.nn import TransZeroPP, cpu
+from transzero_jax.parallel import devices
+from transzero_jax.runs.folder import RunFolder
 
-pytestmark = pytest.mark.skipif(not runtime.is_mixed("auto"), reason="this hardware has no bfloat16 products")
+pytestmark = pytest.mark.skipif(
+    devices.compute_dtype("auto") != "bfloat16", reason="this hardware has no bfloat16 products"
+)
 RNG = np.random.default_rng(0)
 PIXELS = (RNG.normal(size=(2, 48, 48, 3)),)
-REGIONS = Features(RNG.random((3, 6, 6, 40)), RNG.random((3, 40))), RNG.random((5, 33))
-SMALL = functools.partial(TransZero, width=64, ffn_width=48, vat_init=1.0)
+REGIONS = RNG.random((3, 6, 6, 40)), RNG.normal(size=(33, 40)) / 6, RNG.random((5, 33)), False
+SMALL = functools.partial(TransZeroPP, width=64, ffn_width=48, vat_init=1.0)
 
 
 @pytest.mark.parametrize(
@@ -31,16 +32,24 @@ SMALL = functools.partial(TransZero, width=64, ffn_width=48, vat_init=1.0)
     ],
     ids=["one head", "two heads", "resnet", "vit"],
 )
-def test_outputs_and_gradients_stay_close(module, inputs):
-    def objective(params):
-        output = module.apply(params, *inputs, rngs={"dropout": jax.random.key(0)})[0]
+@pytest.mark.parametrize("accelerator", [False, True], ids=["as on a CPU", "as on an accelerator"])
+def test_outputs_and_gradients_stay_close(module, inputs, accelerator):
+    def objective(dtype, params):
+        output = module.clone(dtype=dtype).apply(params, *inputs, rngs={"dropout": jax.random.key(0)})[0]
         return (output * np.cos(np.arange(output.size)).reshape(output.shape)).sum(), output
 
-    params = jax.jit(module.init)(jax.random.key(0), *inputs)
-    exact, mixed = (runtime.jit(jax.grad(objective, has_aux=True), p, True)(params) for p in ("float32", "auto"))
-    forward = runtime.jit(objective, "auto")(params)[1]  # which has other kernels
+    def gradients(dtype):
+        return devices.jit(jax.grad(functools.partial(objective, dtype), has_aux=True), dtype, backward=True)(params)
+
+    params = jax.jit(lambda key: module.init({"params": key, "dropout": key}, *inputs))(jax.random.key(0))
+    exact, half = gradients(np.float32), jax.numpy.bfloat16
+    with cpu.disabled(accelerator):
+        mixed = gradients(half)
+        forward = devices.jit(functools.partial(objective, half), half)(params)[1]  # which has other kernels
     for ours, theirs, limit in zip((*mixed, forward), (*exact, exact[1]), (0.15, 0.03, 0.03), strict=True):
-        ours, theirs = (np.concatenate([x.ravel() for x in jax.tree.leaves(tree)]) for tree in (ours, theirs))
+        ours, theirs = (
+            np.concatenate([np.float32(x).ravel() for x in jax.tree.leaves(tree)]) for tree in (ours, theirs)
+        )
         assert 1e-5 < np.linalg.norm(ours - theirs) / np.linalg.norm(theirs) < limit
 
 

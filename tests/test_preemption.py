@@ -9,23 +9,22 @@ import subprocess
 import sys
 import time
 import types
+from pathlib import Path
 
-import fsspec
 import pytest
-from conftest import MIXTURES, ROOT, assert_same_model, flags, train, write_photo
+from conftest import MIXTURES, ROOT, assert_same_model, at_step, flags, sigterm, train, write_photo
 
 import transzero_jax as tz
-from transzero_jax.remote import Mirror
-from transzero_jax.training import loop
-from transzero_jax.training.dispatch import Dispatcher
+from transzero_jax.files import cache_home
+from transzero_jax.training import callbacks
 
 pytestmark = pytest.mark.usefixtures("no_report")
 # Imports once, and forks a run for each line that it reads. It saves after every step, so kills meet saves.
 FORKER = """
 import os, sys
 import orbax.checkpoint, tensorboardX, scipy.io, scipy.optimize
-import transzero_jax.cli, transzero_jax.report, transzero_jax.training.protocol
-transzero_jax.training.loop.SAVE_SECONDS, transzero_jax.report.write_report = 0, lambda *_: None
+import transzero_jax.cli, transzero_jax.report, transzero_jax.api
+transzero_jax.training.callbacks.SAVE_SECONDS, transzero_jax.report.write_report = 0, lambda *_: None
 for _ in sys.stdin:
     if not (child := os.fork()):
         os.dup2(2, 1)
@@ -61,42 +60,38 @@ def test_twenty_kills_change_no_bit(run, settings, tmp_path):
     assert_same_model(run, folder)
 
 
-def stop_after(monkeypatch, steps, stop):
-    advance, calls = Dispatcher.advance, iter(range(10**6))
-    monkeypatch.setattr(Dispatcher, "advance", lambda *a: (next(calls) == steps and stop(), advance(*a))[1])
-
-
 def test_a_full_disk_is_named_and_costs_nothing(run, settings, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(tz.InputError, match="the disk is full"):
-        patch.setattr(loop, "SAVE_SECONDS", 0)
-        stop_after(patch, 2, lambda: patch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=9999)))
+        patch.setattr(callbacks, "SAVE_SECONDS", 0)
+        at_step(patch, 2, lambda: patch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=9999)))
         train("cub:best", settings, tmp_path)
     assert (tmp_path / "checkpoints/validation-1/2").is_dir()
     train("cub:best", settings, tmp_path)
     assert_same_model(run, tmp_path)
 
 
-def test_a_run_in_a_bucket_resumes_on_a_new_machine(run, settings, tmp_path, monkeypatch):
-    url, photo = "memory://bucket/run", write_photo(tmp_path / "a.png", MIXTURES[9], 0)
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        stop_after(patch, 14, lambda: os.kill(os.getpid(), signal.SIGTERM))
+def test_a_run_in_a_bucket_resumes_on_a_new_machine(run, settings, bucket, tmp_path, monkeypatch):
+    url, photo = "gs://bucket/run", write_photo(tmp_path / "a.png", MIXTURES[9], 0)
+    with monkeypatch.context() as patch, pytest.raises(tz.Preempted):
+        at_step(patch, 14, sigterm)
         train("cub:best", settings, url)
-    shutil.rmtree(Mirror(url).folder)
-    with pytest.raises(tz.InputError, match="memory://bucket/run holds a run with seed=0"):
+    shutil.rmtree(cache_home() / "checkpoints")
+    with pytest.raises(tz.InputError, match="gs://bucket/run holds a run with seed=0"):
         train("cub:best", settings, url, seed=1)
     with monkeypatch.context() as patch:
-        stop_after(patch, 21, lambda: pytest.fail("it started again from the beginning"))
+        at_step(patch, 21, lambda: pytest.fail("it started again from the beginning"))
         train("cub:best", settings, url)
-    fsspec.filesystem("memory").get("/bucket/run", str(tmp_path / "fetched"), recursive=True)
-    assert_same_model(run, tmp_path / "fetched")
+    assert_same_model(run, bucket / "run")
+    tz.export(url, "gs://bucket/export")
+    assert tz.load("gs://bucket/export").predict(photo) == tz.load(run).predict(photo) and not Path("gs:").exists()
     assert tz.load(url).predict(photo) == tz.load(run).predict(photo)
 
 
-def test_of_two_runs_in_one_bucket_the_older_stops(settings, monkeypatch):
-    stop_after(monkeypatch, 1, Mirror("memory://bucket/shared").claim)
+def test_of_two_runs_in_one_bucket_the_older_stops(settings, bucket, monkeypatch):
+    at_step(monkeypatch, 1, lambda: (bucket / "shared/.owner").write_text("another"))
     with pytest.raises(tz.InputError, match="taken over by a newer run"):
-        train("cub:best", settings, "memory://bucket/shared")
-    assert not fsspec.filesystem("memory").exists("/bucket/shared/checkpoints")
+        train("cub:best", settings, "gs://bucket/shared")
+    assert not (bucket / "shared/checkpoints").exists()
 
 
 def test_a_run_records_what_made_it(run):

@@ -2,21 +2,19 @@ import csv
 import json
 import logging
 import os
-import signal
 import subprocess
 import sys
 
 import jax
 import numpy as np
 import pytest
-from conftest import ROOT, assert_same_model, flags, losses, train
+from conftest import ROOT, assert_same_model, flags, losses, sigterm, train
 from safetensors.numpy import load_file
 
 import transzero_jax as tz
+from transzero_jax.runs.folder import RunFolder
 from transzero_jax.sweeps.plan import read_plan
 from transzero_jax.training.dispatch import Dispatcher
-from transzero_jax.training.learner import Learner
-from transzero_jax.training.run_folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_report")
 GRID = '[{"train.learning_rate": r, "loss.ar": w} for r in (0.02, 0.002) for w in (0.0, 0.1, 0.3, 1.0)]'
@@ -42,7 +40,7 @@ def count_calls(monkeypatch, owner, name):
 
 
 def test_sixteen_trials_share_one_compilation_and_one_pass(run, settings, tmp_path, monkeypatch, caplog):
-    loaded = count_calls(monkeypatch, Learner, "batch")
+    loaded = count_calls(monkeypatch, Dispatcher, "advance")
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
         summary = tz.sweep(write(tmp_path, GRID), tmp_path / "out", overrides=settings)
     assert sum(record.getMessage().startswith("Compiling jit(_several") for record in caplog.records) == 2  # stages
@@ -92,9 +90,9 @@ def test_shards_divide_a_sweep_that_then_resumes(run, settings, tmp_path, monkey
     file, advance = write(tmp_path, '{"a": {}, "b": {"loss.ar": 2.0}}'), Dispatcher.advance
     for name, value in {"ID": "1", "MIN": "1", "COUNT": "2"}.items():
         monkeypatch.setenv(f"SLURM_ARRAY_TASK_{name}", value)
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(Dispatcher, "advance", lambda *a: os.kill(os.getpid(), signal.SIGTERM) or advance(*a))
-        tz.sweep(file, tmp_path / "out", overrides=settings)
+    with monkeypatch.context() as patch, pytest.raises(tz.Preempted):
+        patch.setattr(Dispatcher, "advance", lambda *a: sigterm() or advance(*a))
+        tz.sweep(file, tmp_path / "out", overrides=settings, callbacks=[tz.SaveOnSigterm()])
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["a-seed0", "a-seed1"]
     assert [row["seeds"] for row in tz.sweep(file, tmp_path / "out", None, settings, "0/1").rows] == ["2 of 2"] * 2
     assert_same_run(tmp_path / "out/a-seed0", run)
@@ -117,6 +115,6 @@ def test_a_faulty_file_runs_nothing(refused, settings, tmp_path, trials, message
 @pytest.mark.parametrize("file", sorted(ROOT.glob("experiments/paper/[!_]*.py")), ids=lambda path: path.stem)
 def test_the_papers_sweeps_are_sound(file):
     for config in [None] if "imagenet" in file.stem else ["cub", "sun"]:
-        plan = read_plan(file, "unused", config, {})
+        plan = read_plan(file, ROOT / "unused", config, {})
         assert plan.published.keys() <= plan.trials.keys()
         assert all(len(figures) == len(plan.columns) for figures in plan.published.values())

@@ -1,19 +1,17 @@
+import itertools
 import json
-import os
 import shutil
-import signal
 
 import filelock
 import numpy as np
 import pytest
-from conftest import assert_same_model, edit_mat, train, write_photo
+from conftest import assert_same_model, at_step, edit_mat, sigterm, train, write_photo
 from safetensors.numpy import load_file
 
 import transzero_jax as tz
-from transzero_jax.training import loop
+from transzero_jax.runs.folder import RunFolder
+from transzero_jax.training import callbacks
 from transzero_jax.training.dispatch import Dispatcher
-from transzero_jax.training.learner import Learner
-from transzero_jax.training.run_folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("no_report")
 METRICS = ("acc", "U", "S", "H", "AUSUC")
@@ -50,22 +48,10 @@ def test_validation_stops_early(settings, tmp_path):
     assert stages.count("validation-1") == stages.count("validation-2") == 3
 
 
-def stop_at(monkeypatch, step, stop):
-    """Calls `stop` while the run's batch number `step` is loaded."""
-    batch, calls = Learner.batch, iter(range(10**6))
-
-    def counted(*arguments):
-        if next(calls) == step:
-            stop()
-        return batch(*arguments)
-
-    monkeypatch.setattr(Learner, "batch", counted)
-
-
 @pytest.mark.parametrize("step", [7, 15])
 def test_sigterm_saves_and_the_same_command_goes_on(run, settings, tmp_path, monkeypatch, step):
-    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
-        stop_at(patch, step, lambda: os.kill(os.getpid(), signal.SIGTERM))
+    with monkeypatch.context() as patch, pytest.raises(tz.Preempted):
+        at_step(patch, step, sigterm)
         train("cub:best", settings, tmp_path)
     assert not (tmp_path / "results.json").exists() and any(tmp_path.glob("checkpoints/*/*/state"))
     train("cub:best", settings, tmp_path)
@@ -111,18 +97,15 @@ def test_a_folder_holds_one_run(run, settings, benchmark, tmp_path):
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(settings, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
-    batch, calls = Learner.batch, iter(range(10**6))
+    monkeypatch.setattr(callbacks, "SAVE_SECONDS", 0)
+    advance, calls = Dispatcher.advance, itertools.count()
 
-    def poisoned(*arguments):
-        good = batch(*arguments)
-        return (
-            good._replace(inputs=good.inputs._replace(regions=good.inputs.regions * np.nan))
-            if next(calls) > 1
-            else good
-        )
+    def poisoned(dispatcher, batch, count):
+        if next(calls) > 1:
+            batch = batch._replace(inputs=batch.inputs._replace(regions=batch.inputs.regions * np.nan))
+        return advance(dispatcher, batch, count)
 
-    monkeypatch.setattr(Learner, "batch", poisoned)
+    monkeypatch.setattr(Dispatcher, "advance", poisoned)
     with pytest.raises(tz.InputError, match="loss term avt_ace is not finite"):
         train("cub:best", settings, tmp_path)
     assert 1 <= max(int(path.name) for path in tmp_path.glob("checkpoints/validation-1/*")) <= 2
@@ -132,7 +115,7 @@ def test_eszsl_chooses_its_ridges_on_validation(settings, tmp_path):
     results = train("cub:eszsl", settings, tmp_path)
     assert results["acc"] > 90
     assert results["validation"]["AUSUC"] == max(record["AUSUC"] for record in RunFolder(tmp_path).records())
-    assert tz.load(tmp_path).model.class_ridge == results["validation"]["class_ridge"]
+    assert tz.load(tmp_path).method.flat.items() >= results["validation"]["settings"].items()
     assert tz.evaluate(tmp_path)["H"] == pytest.approx(results["H"])
 
 
@@ -149,10 +132,10 @@ def test_averaging_weights_each_step_by_its_number(settings, tmp_path, monkeypat
 
     def record(dispatcher, *arguments):
         terms = advance(dispatcher, *arguments)
-        steps.append(np.array(dispatcher._state.params["model"]["avt_mapping"]))
+        steps.append(np.array(dispatcher._state.params["model"]["network"]["avt_decoder"]["mapping"]))
         return terms
 
     monkeypatch.setattr(Dispatcher, "advance", record)
     train("cub:best", settings, tmp_path, train__protocol="fixed", train__epochs=2)
-    stored = tz.load(tmp_path).variables["params"]["avt_mapping"]
+    stored = tz.load(tmp_path).variables["params"]["network"]["avt_decoder"]["mapping"]
     np.testing.assert_allclose(stored, np.average(steps, 0, np.arange(1, 9)), atol=1e-5)

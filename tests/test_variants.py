@@ -5,44 +5,86 @@ import functools
 import jax
 import numpy as np
 import pytest
-from conftest import assert_same_model, edit_mat, losses, train
+from conftest import ROOT, assert_same_model, edit_mat, losses, method_for, train
 from scipy.spatial.distance import jensenshannon
 from scipy.special import log_softmax, rel_entr, softmax
 
 import transzero_jax as tz
+from transzero_jax import registry
 from transzero_jax.config.checks import check
+from transzero_jax.config.defaults import complete
+from transzero_jax.config.settings import flatten
 from transzero_jax.config.variants import CHANGES, RECIPES, VARIANTS
-from transzero_jax.layers.basic import Features, unit
-from transzero_jax.models import build_model
-from transzero_jax.models.outputs import Outputs
+from transzero_jax.methods import Batch, TrainingData, method_of
+from transzero_jax.nn import Features, Outputs, unit
+from transzero_jax.pipeline.loaders import array_loader
 from transzero_jax.pipeline.sampling import epoch_batches
-from transzero_jax.training.losses import Batch, Loss
-from transzero_jax.training.optimizer import SCHEDULES, make_optimizer
-from transzero_jax.training.run_folder import RunFolder
+from transzero_jax.runs.folder import RunFolder
+from transzero_jax.training.optimizer import descent, schedule
 
 pytestmark = pytest.mark.usefixtures("no_report")
 SIZES = {"cub": (200, 312), "sun": (717, 102), "awa2": (50, 85), "imagenet": (2549, 384)}
-NOT_IN_THE_STEP = ("transductive", "class_vectors", "f_vaegan", "tf_vaegan", "decoder_features")
+NOT_IN_THE_STEP = ("transzero_pp", "czsl", "transductive", "class_vectors", "f_vaegan", "tf_vaegan", "decoder_features")
+NAMED = {
+    "transzero_pp": "transzero",
+    "equations": "transzero",
+    "transzero": "transzero_avt",
+    "vit_zsl_notebook": "vit_zsl",
+}
 
 
-def forward(config, features, matrix):
-    model, rows = build_model(config.model.to_dict()), len(features.pooled)
-    keys = {"params": jax.random.key(0), "dropout": jax.random.key(1)}
-    outputs, _ = model.init_with_output(keys, features, matrix)
+def forward(method, solved, features, matrix):
+    keys, rows = {"params": jax.random.key(0), "dropout": jax.random.key(1)}, len(features.pooled)
+    outputs, _ = method.model().apply(solved, features, matrix, False, rngs=keys, mutable="params")
     batch = Batch(None, np.arange(rows) % 3, np.ones(rows, bool))
-    return outputs.scores, Loss(**config.loss)(outputs, batch, np.arange(len(matrix)) < 3)["total"]
+    return outputs.scores, method.loss(outputs, batch, np.arange(len(matrix)) < 3)[0]
 
 
+@pytest.mark.parametrize("name", [path.stem for path in sorted(ROOT.glob("configs/*.py"))])
+def test_every_config_and_variant_is_the_method_that_it_names_with_keys_that_are_declared(name):
+    declared = {key for method in registry.methods.all().values() for key in method.declared()}
+    for variant in {"", *VARIANTS} - {"class_vectors" if name == "imagenet" else None}:
+        config = tz.load_config(f"{name}:{variant.replace('decoder_features', 'decoder_features,f_vaegan')}")
+        expected = "transzero" if variant or name != "demo" else "best"
+        if variant in (*RECIPES, "f_vaegan", "tf_vaegan", "decoder_features"):
+            expected = (NAMED | {"decoder_features": "f_vaegan"}).get(variant, variant)
+        assert method_of(check(complete(config))).name == expected and flatten(config).keys() <= declared
+
+
+def test_every_key_is_documented():
+    manual = (ROOT / "docs/configuration.md").read_text()
+    ours = [method for method in registry.methods.all().values() if method.__module__.startswith("transzero_jax")]
+    keys = {key for method in ours for key in method.declared()}
+    assert not {key for key in keys if f"`{key}`" not in manual and f"`{key.partition('.')[2]}`" not in manual}
+
+
+@pytest.mark.parametrize(
+    ("spec", "key"),
+    [
+        ("cub:eszsl", "model.width"),
+        ("cub:eszsl", "train.epochs"),
+        ("cub", "model.class_ridge"),
+        ("cub", "generator.width"),
+    ]
+    + [("cub:transzero", "model.alpha"), ("cub:f_vaegan", "generator.beta"), ("cub:f_vaegan", "loss.sc")],
+)
+def test_a_setting_that_the_method_does_not_read_is_refused(spec, key):
+    with pytest.raises(tz.InputError, match=f"has no setting {key}"):
+        tz.load_config(spec, {key: 1})
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SIZES)
 def test_shipped_configs_have_the_right_shapes_at_full_size(name):
     (classes, attributes), traced = SIZES[name], set()
-    shapes = [jax.ShapeDtypeStruct(s, np.float32) for s in ((50, 14, 9, 2048), (50, 2048), (classes, attributes))]
-    for variant in {"", *VARIANTS} - {"class_vectors" if name == "imagenet" else None}:
-        config = tz.load_config(f"{name}:{variant.replace('decoder_features', 'decoder_features,f_vaegan')}")
-        check(config)
-        if (model := build_model(config.model.to_dict()).clone()) not in traced:
+    sizes = (50, 14, 9, 2048), (50, 2048), (classes, attributes), (attributes, 384)
+    regions, pooled, matrix, vectors = (jax.ShapeDtypeStruct(size, np.float32) for size in sizes)
+    for variant in {"", *VARIANTS} - {*NOT_IN_THE_STEP}:
+        method = method_for(f"{name}:{variant}", {})
+        if method.trains and (model := repr(method.model())) not in traced:
             traced.add(model)
-            scores, total = jax.eval_shape(functools.partial(forward, config), Features(*shapes[:2]), shapes[2])
+            inputs = {"params": {"vectors": vectors}}, Features(regions, pooled), matrix
+            scores, total = jax.eval_shape(functools.partial(forward, method), *inputs)
             assert scores.shape == (50, classes) and total.shape == ()
 
 
@@ -50,16 +92,20 @@ def test_shipped_configs_have_the_right_shapes_at_full_size(name):
 def behaviour(variant, *overrides):
     """A tiny model's scores and loss, as one vector."""
     small = {"model.width": 4, "model.ffn_width": 4, "model.vat_init": 1.0, "model.self_attention": False}
-    config, rng = tz.load_config(f"cub:{variant}", small | dict(overrides)), np.random.default_rng(0)
+    method, rng = method_for(f"cub:{variant}", small | dict(overrides)), np.random.default_rng(0)
     features = Features(rng.random((3, 2, 2, 4), np.float32), rng.random((3, 4), np.float32))
-    return np.append(*forward(config, features, rng.random((5, 6), np.float32))).tobytes()
+    matrix, vectors = rng.random((5, 6), np.float32), rng.random((6, 4), np.float32)
+    solved = method.solve(TrainingData(matrix, np.arange(5) < 3, vectors, np.arange(3), array_loader(features)))
+    return np.append(*forward(method, solved, features, matrix)).tobytes()
 
 
+@pytest.mark.slow
 def test_each_variant_changes_the_scores_or_the_loss():
     names = ["", *(name for name in RECIPES | CHANGES if name not in NOT_IN_THE_STEP)]
     assert len({behaviour(name) for name in names}) == len(names)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setting",
     [
@@ -80,11 +126,11 @@ def test_each_switch_does_something(setting):
         ("no_avt,no_vat", "no_avt needs a sub-net besides AVT, which no_vat does not give"),
         ("l1,jsd", "l1 and jsd disagree about loss.distance"),
         ("best,no_encoder", "no_encoder changes nothing in best"),
-        ("transzero,kl", "kl needs a collaborative loss"),
-        ("eszsl,transductive", "transductive needs a trained model"),
+        ("transzero,kl", "kl sets loss.distance, which transzero_avt lacks"),
+        ("eszsl,transductive", "transductive sets train.transductive, which eszsl lacks"),
         ("vit_zsl,tf_vaegan", "tf_vaegan needs a frozen backbone"),
-        ("f_vaegan,no_vat", "no_vat needs TransZero"),
-        ("decoder_features", "needs f_vaegan or tf_vaegan"),
+        ("f_vaegan,no_vat", "no_vat sets model.vat, which f_vaegan lacks"),
+        ("decoder_features", "sets generator.feature_epochs, which transzero lacks"),
     ],
 )
 def test_senseless_combinations_are_refused_by_name(variants, message):
@@ -107,7 +153,9 @@ def test_loss_terms_equal_their_definitions():
     p, q = softmax(a[:3], 1), softmax(b[:3], 1)
 
     def term(name, **settings):
-        return Loss(**settings)(outputs, Batch(None, np.arange(6) % 3, role == 1, role == 2), seen)[name]
+        return tz.losses.composite(**settings)(outputs, np.arange(6) % 3, seen, role == 1, unlabelled=role == 2)[1][
+            name
+        ]
 
     for ours, expected in [
         (term("p_scl", distance="l1"), np.abs(a - b)[:3].mean()),
@@ -130,13 +178,13 @@ def test_optimisers_and_the_halving_schedule_are_pytorchs(name, momentum):
     inertia = {"momentum": momentum} if name == "sgd" else {"betas": (momentum, 0.999)}
     reference = make([theirs], 0.01, weight_decay=0.1, **inertia)
     halving = torch.optim.lr_scheduler.MultiStepLR(reference, [10, 20, 30, 40], 0.5)
-    ours, optimizer = np.float32([1, -2]), make_optimizer(name, 0.01, 0.1, momentum)
+    ours, optimizer = np.float32([1, -2]), descent(name, 0.01, 0.1, momentum)
     state = optimizer.init(ours)
     for epoch in range(55):
         theirs.grad = theirs.detach() ** 3
         reference.step(), halving.step()
         updates, state = optimizer.update(ours**3, state, ours)
-        ours = ours + SCHEDULES["halving"](np.float32(epoch), 55) * updates
+        ours = ours + schedule("halving", np.float32(epoch), 55) * updates
     np.testing.assert_allclose(ours, theirs.detach(), rtol=1e-4)
 
 

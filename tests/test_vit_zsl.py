@@ -5,14 +5,13 @@ import json
 import jax
 import numpy as np
 import pytest
-from conftest import MIXTURES, train, write_photo
+from conftest import MIXTURES, method_for, train, write_photo
 
 import transzero_jax as tz
-from transzero_jax.backbones import load_backbone, vit
-from transzero_jax.pipeline.tasks import read_task
-from transzero_jax.training.inputs import Inputs
-from transzero_jax.training.learner import Learner
-from transzero_jax.training.trial import Trial
+from transzero_jax.backbones import vit
+from transzero_jax.pipeline.inputs import Inputs
+from transzero_jax.pipeline.tasks import task_of
+from transzero_jax.training.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -42,20 +41,21 @@ def normalised(images):
 
 def first_step(spec, settings):
     """The weights, the batch, the loss and the gradients of a run's first step."""
-    config = tz.load_config(spec, settings)
-    backbone = load_backbone(config.backbone.name, config.precision, config.data.preprocessing)
-    learner = Learner(Inputs(config, task := read_task(config.data), backbone))
-    learner.inputs.prepare(check=False)
-    (course,) = learner.start([Trial(config, None)], task.split, "final")
-    batch, context = learner.batch(task.split, *learner.rows(learner.order(task.split, 0)[:1]).T), course.context
+    method = method_for(spec, settings)
+    trainer = Trainer(Inputs(method, task := task_of(method.flat)))
+    trainer.inputs.prepare(check=False)
+    (stage,) = trainer.start([(None, method)], task.split, "final")
+    batch, context = trainer.loader(task.split)(trainer.order(task.split, 0)[:1]), stage.context
 
-    params = course.state.params
+    params = stage.state.params
     if "head" in params["model"]:  # a head of zeros would give the backbone no gradient
         params["model"]["head"] = np.random.default_rng(0).standard_normal((16, 3), np.float32)
 
     def loss(params):
-        outputs = learner.forward(learner.model, params, {}, batch.inputs, context.class_attributes, jax.random.key(0))
-        return course.numbers.loss(outputs, batch, context.seen)["total"]
+        outputs = trainer.apply_fn(
+            method.model(), params, {}, batch.inputs, context.class_attributes, jax.random.key(0)
+        )
+        return method.loss(outputs, batch, context.seen)[0]
 
     return params, batch, *jax.jit(jax.value_and_grad(loss))(params)
 
@@ -109,7 +109,7 @@ def test_remat_turns_itself_on_where_memory_is_short(peer, settings, monkeypatch
     monkeypatch.setattr(jax.lax, "scan", lambda *arguments: loops.append(1) or scan(*arguments))
     roomy = first_step("cub:vit_zsl", settings | {"backbone.name": peer[1]})[2:]
     assert not loops
-    monkeypatch.setattr("transzero_jax.runtime.device_bytes", lambda: 100_000)
+    monkeypatch.setattr("transzero_jax.parallel.devices.memory", lambda: (100_000, 0))
     assert_close(first_step("cub:vit_zsl", settings | {"backbone.name": peer[1]})[2:], roomy)
     assert loops
 

@@ -11,12 +11,14 @@ from experiments.benchmark import timing, workload
 
 @pytest.mark.parametrize("name", workload.PAPER)
 def test_the_timed_settings_are_the_configs(name):
-    assert workload.PAPER[name] == workload.configured(name)
+    timed, shipped = workload.workload(name).method, workload.configured(name)
+    assert timed.model() == shipped.model() and timed.with_role("traced") == shipped.with_role("traced")
+    assert timed.config.loss == shipped.config.loss
 
 
 def test_a_step_needs_few_libraries():
     script = (
-        "import sys, experiments.benchmark.__main__ as benchmark; benchmark.workload('cub');"
+        "import sys, experiments.benchmark.__main__ as b; b.ours.started(b.workload('sun'), 'auto');"
         "assert not {'ml_collections', 'clu', 'orbax', 'huggingface_hub', 'torch'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)

@@ -1,18 +1,21 @@
 """The `transzero` command. JAX is imported only once the arguments are known to be sound."""
 
 import argparse
+import contextlib
+import importlib
 import io
 import json
 import logging
 import os
+import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import transzero_jax as tz
-from transzero_jax.errors import InputError
-from transzero_jax.predictions import printable, write_csv
+from transzero_jax.errors import InputError, Preempted
+from transzero_jax.inference.predictions import printable, write_csv
 
 Arguments = argparse.Namespace
 _OVERRIDES = "Any setting can be changed with --config.KEY=VALUE, as in --config.train.epochs=24."
@@ -20,7 +23,6 @@ _OVERRIDES = "Any setting can be changed with --config.KEY=VALUE, as in --config
 
 def train(args: Arguments) -> None:
     """Train and score a config, or go on from where it stopped."""
-    config = tz.load_config(args.config, args.overrides)
     given = [value is not None for value in (args.coordinator, args.hosts, args.host)]
     if any(given) and not (all(given) and 0 <= args.host < args.hosts):
         raise InputError("Give all of --coordinator, --hosts and --host, and count hosts from 0.")
@@ -28,18 +30,19 @@ def train(args: Arguments) -> None:
         from transzero_jax.parallel import hosts
 
         hosts.connect(args.coordinator, args.hosts, args.host)
-    _show_run(tz.train_and_evaluate(config, args.workdir), args)
+    config = tz.load_config(args.config, args.overrides)
+    _show_run(tz.train_and_evaluate(config, args.workdir, callbacks=[tz.SaveOnSigterm()]), args)
 
 
 def fit(args: Arguments) -> None:
     """Train on your own photos, and a table of attributes or just the classes' names."""
-    more = {"classes": args.classes, "unlabelled": args.unlabelled}
+    more = {"classes": args.classes, "unlabelled": args.unlabelled, "callbacks": [tz.SaveOnSigterm()]}
     _show_run(tz.fit(args.photos, args.attributes, args.workdir, args.overrides, **more), args)
 
 
 def sweep(args: Arguments) -> list[str]:
     """Run a file of trials, rank them by validation, and write a table and a plot."""
-    summary = tz.sweep(args.file, args.workdir, args.config, args.overrides, args.shard)
+    summary = tz.sweep(args.file, args.workdir, args.config, args.overrides, args.shard, [tz.SaveOnSigterm()])
     print(json.dumps(summary.rows) if args.json else summary)
     return summary.errors
 
@@ -50,16 +53,16 @@ def _show_run(results: Any, args: Arguments) -> None:
 
 def evaluate(args: Arguments) -> None:
     """Score a run, an exported model or the authors' weights."""
-    run, config = args.run, tz.load_config(args.config, args.overrides) if args.config else None
-    if args.overrides and not config:
-        from transzero_jax.config.loading import override
-        from transzero_jax.remote import readable
-        from transzero_jax.training.run_folder import RunFolder
-
-        config = override(RunFolder(run := readable(run)).config(), args.overrides)
     if not Path(args.run).is_file() and (fixed := [k for k in args.overrides if k not in ("data.root", "data.source")]):
         raise InputError(f"{fixed[0]} is fixed in a trained model. Only data.root and data.source can be changed.")
-    _show_run(tz.evaluate(run, config, args.photos, args.classes), args)
+    config = tz.load_config(args.config, args.overrides) if args.config else None
+    if args.overrides and not config:
+        from transzero_jax.config.defaults import as_config
+        from transzero_jax.runs.folder import RunFolder
+
+        config = as_config(RunFolder(args.run).settings() | args.overrides)
+    alpha = config.model.alpha if config and "model.alpha" in args.overrides else None
+    _show_run(tz.evaluate(args.run, config, args.photos, args.classes, alpha=alpha), args)
 
 
 def predict(args: Arguments) -> list[str]:
@@ -81,9 +84,7 @@ def predict(args: Arguments) -> list[str]:
 
 def explain(args: Arguments) -> None:
     """Show where the model finds a photo's attributes, and which ones decided."""
-    output = Path(args.output or f"{Path(args.image).stem}-explained.png")
-    if output.exists() and Path(args.image).exists() and output.samefile(args.image):
-        raise InputError(f"{output} is the photo itself. Give another --output.")
+    output = args.output or f"{Path(args.image).stem}-explained.png"
     explanation = tz.load(args.run).explain(args.image, args.classes, args.top_k)
     explanation.save(output)
     print(explanation, f"Attention maps: {output}", sep="\n")
@@ -93,8 +94,8 @@ def report(args: Arguments) -> None:
     """Write a run's report.html again."""
     from transzero_jax.report import write_report
 
-    write_report(Path(args.run))
-    print(f"Wrote {Path(args.run, 'report.html')}")
+    write_report(args.run)
+    print(f"Wrote {args.run.rstrip('/')}/report.html")
 
 
 def export(args: Arguments) -> list[str]:
@@ -116,10 +117,18 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(action: Callable[[Arguments], Any]) -> argparse.ArgumentParser:
         configurable = action in (train, fit, sweep, evaluate)
-        sub = commands.add_parser(
-            action.__name__, help=action.__doc__, description=action.__doc__, epilog=_OVERRIDES * configurable
-        )
+        sub = commands.add_parser(action.__name__, help=action.__doc__, description=action.__doc__)
+        sub.epilog = _OVERRIDES if configurable else None
         sub.set_defaults(action=action, configurable=configurable)
+        sub.add_argument(
+            "--import",
+            dest="imports",
+            action="append",
+            default=[],
+            metavar="FILE",
+            help="a Python file or module that registers your own method, backbone or data source",
+        )
+        sub.add_argument("--quiet", action="store_true", help="show no progress bars")
         if action in (train, fit, sweep):
             sub.add_argument("--workdir", metavar="DIR", help="a folder or gs:// path to write (default: under runs/)")
         else:
@@ -183,15 +192,58 @@ def _parse(argv: Sequence[str]) -> Arguments:
     return args
 
 
+def _import(name: str) -> None:
+    from transzero_jax.config.loading import run_file
+
+    if Path(name).is_file():
+        run_file(Path(name), dict)
+        return
+    try:
+        importlib.import_module(name)
+    except (ImportError, TypeError, ValueError) as error:
+        raise InputError(f"{name} is not a file, and cannot be imported ({error}). Correct --import.") from error
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """Some libraries swallow a KeyboardInterrupt while they are imported, so Ctrl-C raises one until it arrives."""
+
+    def interrupt(*_: Any) -> None:
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        errors = sys.exception(), getattr(sys.exception(), "__context__", None)
+        if not any(isinstance(error, KeyboardInterrupt) for error in errors):  # it is not on its way out already
+            raise KeyboardInterrupt
+
+    with contextlib.ExitStack() as stack:
+        if hasattr(signal, "setitimer") and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            for number in (signal.SIGALRM, signal.SIGINT):
+                stack.callback(signal.signal, number, signal.signal(number, interrupt))
+            stack.callback(signal.setitimer, signal.ITIMER_REAL, 0)
+        try:
+            yield
+        finally:  # an interrupted import may also turn into another error
+            if hasattr(signal, "getitimer") and signal.getitimer(signal.ITIMER_REAL)[0]:
+                raise KeyboardInterrupt
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal's encoding lacks must not end the output
         sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger(tz.__name__)
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
+    logging.getLogger("absl").disabled = True  # Orbax logs, at length, each error that it also raises
     try:
-        args = _parse(sys.argv[1:] if argv is None else argv)
-        errors = args.action(args) or []
+        with _interruptible():
+            args = _parse(sys.argv[1:] if argv is None else argv)
+            tz.tune_process()
+            tz.show_progress(not args.quiet)
+            for name in args.imports:
+                _import(name)
+            errors = args.action(args) or []
+    except Preempted as stop:
+        print(stop, file=sys.stderr)
+        return 128 + signal.SIGTERM
     except BrokenPipeError:  # as in `transzero predict ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0

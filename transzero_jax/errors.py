@@ -1,14 +1,14 @@
-"""The one exception that stands for a user's mistake."""
+"""The exceptions that callers are meant to catch, and the wording of their messages."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """Input that cannot be used. The message is one line that names the cause and the mend."""
+    """Input that cannot be used. The message is one line that names the cause and the fix."""
 
 
-def cause(error: BaseException, limit: int = 200) -> str:
+def cause(error: object, limit: int = 200) -> str:
     """Another library's message, as part of one line."""
     return " ".join(str(error).split())[:limit]
 
@@ -26,3 +26,7 @@ def some(names: Iterable[object], limit: int = 5) -> str:
     listed = [str(name) for name in names]
     rest = f" and {len(listed) - limit} more" if len(listed) > limit else ""
     return ", ".join(listed[:limit]) + rest
+
+
+class Preempted(Exception):
+    """A run has saved and stopped because of a SIGTERM. The same call goes on with it."""

@@ -10,8 +10,10 @@ from typing import Any
 from experiments.benchmark import ours
 from experiments.benchmark.timing import Contenders, Row, apart, batches_a_call, interleave, product_rate, ratios
 from experiments.benchmark.workload import CUB_PHOTOS, PAPER, workload
-from transzero_jax import runtime
 from transzero_jax.files import write_json
+from transzero_jax.nn import cpu
+from transzero_jax.parallel import devices
+from transzero_jax.process import tune_process
 
 ROWS = (*PAPER, "best", "tf_vaegan", "vit_zsl", "extraction", "epoch", "scale", "commands")
 
@@ -19,7 +21,7 @@ ROWS = (*PAPER, "best", "tf_vaegan", "vit_zsl", "extraction", "epoch", "scale", 
 def torch_modes() -> dict[str, Any]:
     from experiments.benchmark.pytorch import modes
 
-    return modes("cpu" if runtime.on_cpu() else "cuda", batches_a_call(), runtime.is_mixed("auto"))
+    return modes("cpu" if cpu.active() else "cuda", batches_a_call(), devices.compute_dtype("auto") == "bfloat16")
 
 
 def steps(name: str, args: argparse.Namespace) -> Row:
@@ -33,7 +35,8 @@ def steps(name: str, args: argparse.Namespace) -> Row:
     else:
         work = workload(name if name in PAPER else f"cub:{name}")
         calls, operations = ours.transzero(work, args.precision, "ours")
-        calls |= ours.transzero(work, "float32", "ours_float32")[0] if runtime.is_mixed(args.precision) else {}
+        if devices.compute_dtype(args.precision) == "bfloat16":
+            calls |= ours.transzero(work, "float32", "ours_float32")[0]
     if args.peer and name in PAPER:
         from experiments.benchmark import peer
 
@@ -60,7 +63,7 @@ def measure(name: str, args: argparse.Namespace) -> Row:
         from experiments.benchmark import epochs
 
         # On a CPU the authors' epoch is their step's time again, and needs 19 GB.
-        peer = (args.peer, torch_modes()["shipped"]) if args.peer and not runtime.on_cpu() else None
+        peer = (args.peer, torch_modes()["shipped"]) if args.peer and not cpu.active() else None
         return epochs.epoch(args.photos, peer) if name == "epoch" else epochs.scale()
     return steps(name, args)
 
@@ -79,7 +82,7 @@ def main() -> None:
         sys.exit(f"error: {args.peer} has no model_tzpp.py. Give a checkout of shiming-chen/TransZero_pp.")
 
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch and other processes share the GPU
-    runtime.prepare()
+    tune_process()
     results: dict[str, Any] = {}
     for name in args.only:
         results[name] = measure(name, args)

@@ -15,17 +15,19 @@ import numpy as np
 import transzero_jax as tz
 from experiments.benchmark.timing import Row, apart, interleave, watch
 from experiments.benchmark.workload import CUB_PHOTOS, random_backbone, workload
-from transzero_jax import runtime
 from transzero_jax.backbones.resnet import ResNet
 from transzero_jax.backbones.vit import ViT
+from transzero_jax.config.defaults import complete
 from transzero_jax.data.tables.table import ClassTable
 from transzero_jax.data.task import Split, Task
 from transzero_jax.files import read_json, write_json
-from transzero_jax.training.inputs import Inputs
-from transzero_jax.training.learner import Learner
+from transzero_jax.pipeline.inputs import Inputs
+from transzero_jax.pipeline.loaders import scoring_batch
+from transzero_jax.runs.folder import RunFolder
+from transzero_jax.training.callbacks import Evaluate
 from transzero_jax.training.loop import train
-from transzero_jax.training.run_folder import RunFolder
-from transzero_jax.training.trial import Trial
+from transzero_jax.training.stage import Trial
+from transzero_jax.training.trainer import Trainer
 
 BACKBONES = {"cub": ResNet((3, 4, 23, 3), bottleneck=True), "cub:best": ViT(384, 12, 6, 1536, 14, 37, 1e-6)}
 
@@ -79,47 +81,49 @@ def _task(photos: int) -> Task:
 
 
 def _measure(spec: str, photos: str, folder: str, *settings: str) -> None:
-    runtime.prepare()
+    tz.tune_process()
+    tz.register_backbone("random")(lambda _: random_backbone(BACKBONES[spec]).network)
     np.save(vectors := Path(folder, "vectors.npy"), workload("cub").vectors)
-    overrides = {"train.epochs": 2, "data.attribute_vectors": vectors}
+    overrides = {"train.epochs": 2, "data.attribute_vectors": vectors, "backbone.name": "random"}
     config = tz.load_config(spec, overrides | dict(setting.split("=") for setting in settings))
-    learner = Learner(Inputs(config, task := _task(int(photos)), random_backbone(BACKBONES[spec])))
-    cache = learner.inputs.cache
+    trial = Trial(complete(config), RunFolder(Path(folder, "run")))
+    trainer = Trainer(Inputs(trial.method, task := _task(int(photos))))
+    cache = trainer.inputs.cache
     assert cache
     noise = np.random.default_rng(0).random(cache.file_bytes // 2 + len(task.photos), np.float32).astype(np.float16)
     for i in range(len(task.photos)):
         cache.path(i).parent.mkdir(parents=True, exist_ok=True)
         cache.path(i).write_bytes(noise[i : i + cache.file_bytes // 2].tobytes())
-    learner.inputs.prepare()
+    trainer.inputs.prepare()
 
-    split, dispatcher, run = task.split, learner.dispatcher, RunFolder(Path(folder, "run"))
-    course, spare, scored = learner.start([Trial(config, run)] * 3, split, "final")
-    order, size = learner.order(split, 0), runtime.scoring_batch()
+    split, dispatcher, run = task.split, trainer.dispatcher, trial.run
+    stage, spare, scored = trainer.start([(trial, trial.method)] * 3, split, "final")
+    order, size = trainer.order(split, 0), scoring_batch()
     batch, inputs = (
-        learner.batch(split, *learner.rows(order[: dispatcher.steps]).T),
-        learner.inputs.load(np.arange(size)),
+        trainer.loader(split)(order[: dispatcher.steps]),
+        trainer.inputs.load(np.arange(size)),
     )
-    score = learner.outputs(learner.trained(scored), split, whole=False)
+    score = trainer.outputs(trainer.trained(scored), split, only_scores=True)
 
     def bare() -> float:
-        dispatcher.load([spare.state], [spare.numbers], spare.context)
+        dispatcher.load([spare.state], [spare.method.with_role("traced")], spare.context)
         step = functools.partial(dispatcher.advance, batch, dispatcher.steps)
         times = interleave({"step": step, "eval": lambda: score(inputs)}, 15)
         (spare.state,) = dispatcher.unload()
         return times["step s"] * len(order) / dispatcher.steps + times["eval s"] * len(split.test) / size
 
     before = bare()
-    spare.stage, spare.losses = "warm-up", [{}]
+    spare.name, spare.losses = "warm-up", [{}]
     spare.save()  # imports Orbax, which a run does once
     run.log("warm-up", [])
 
     def assess(_: Any) -> list[dict[str, Any]]:
-        records = [learner.score(split, [learner.trained(course)])[0].metrics(0)]
+        records = [trainer.score(split, [trainer.trained(stage)])[0].metrics(0)]
         marks.append(time.perf_counter())
         return records
 
     marks = [time.perf_counter()]
-    train(learner, split, [course], assess)
+    train(trainer, [stage], [], Evaluate(assess, lambda _, record: record))
     first, whole = marks[1] - marks[0], time.perf_counter() - marks[1]
     parts = (before + bare()) / 2  # on both sides, since a machine's speed drifts
     run.close()

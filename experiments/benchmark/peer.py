@@ -27,7 +27,7 @@ def _module(path: Path, device: str) -> Any:
 
 
 def build(folder: Path, work: Workload, device: str) -> Any:
-    module, model, loss = _module(folder / "model_tzpp.py", device), work.model, work.numbers.loss
+    module, model, loss = _module(folder / "model_tzpp.py", device), work.method.config.model, work.method.config.loss
     settings = types.SimpleNamespace(
         dim_f=work.regions.shape[-1],
         dim_v=work.vectors.shape[-1],
@@ -72,7 +72,8 @@ def _calls(folder: Path, work: Workload, mode: Mode) -> Contenders:
 
 
 def _stepper(model: Any, forward: Any, work: Workload, mode: Mode) -> Callable[[Any, Any], Any]:
-    weights, (rate, decay) = work.numbers.loss, work.numbers.rates["model"]
+    weights, train = work.method.config.loss, work.method.config.train
+    rate, decay = train.learning_rate, train.weight_decay
     optimizer = torch.optim.Adam(model.parameters(), rate, weight_decay=decay, fused=mode.tuned or None)
 
     def step(features: Any, labels: Any) -> Any:

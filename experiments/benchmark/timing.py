@@ -18,8 +18,8 @@ from typing import Any
 import jax
 from jax.extend.core import jaxprs_in_params
 
-from transzero_jax import runtime
-from transzero_jax.layers.products import product
+from transzero_jax.nn.ops import matmul
+from transzero_jax.parallel import devices
 
 Contenders = dict[str, Callable[[], Any]]
 Row = dict[str, float]
@@ -66,7 +66,7 @@ def interleave(contenders: Contenders, rounds: int, batches: int = 1) -> Row:
 
 def batches_a_call() -> int:
     """An accelerator takes many batches before the host waits for it, as it does in a run."""
-    return 1 if runtime.on_cpu() else 32
+    return devices.for_device(1, 32)
 
 
 def ratios(seconds: Row, job: str) -> Row:
@@ -95,8 +95,11 @@ def flops(function: Callable[..., Any], *arguments: Any) -> float:
 
 def product_rate(precision: str) -> float:
     """The machine's operations a second, in one large matrix product."""
-    size = 2048 if runtime.on_cpu() else 16384
-    x, multiply = jax.random.normal(jax.random.key(0), (size, size)), runtime.jit(product, precision)
+    size, dtype = devices.for_device(2048, 16384), devices.compute_dtype(precision)
+    x, multiply = (
+        jax.random.normal(jax.random.key(0), (size, size)),
+        devices.jit(lambda a, b: matmul(a, b, dtype), dtype),
+    )
     return 2 * size**3 / interleave({"product": lambda: multiply(x, x)}, 9)["product s"]
 
 

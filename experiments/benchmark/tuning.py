@@ -15,7 +15,10 @@ from experiments.benchmark.pytorch import Mode
 from experiments.benchmark.timing import Contenders
 from experiments.benchmark.workload import Workload, configured, random_backbone, workload
 from transzero_jax.backbones.vit import ViT
-from transzero_jax.training.step import State, descend
+from transzero_jax.parallel import devices
+from transzero_jax.training.dispatch import Dispatcher
+from transzero_jax.training.optimizer import make_optimizer
+from transzero_jax.training.step import TrainState, train_step
 
 VIT_B = ViT(width=768, depth=12, heads=12, ffn_width=3072, patch=16, trained_grid=14, epsilon=1e-12)
 IMAGES = np.random.default_rng(0).integers(0, 255, (16, 224, 224, 3), np.uint8)
@@ -23,20 +26,24 @@ IMAGES = np.random.default_rng(0).integers(0, 255, (16, 224, 224, 3), np.uint8)
 
 def ours() -> tuple[Contenders, dict[str, float]]:
     """The step as a run takes it on this machine, and with `backbone.remat`."""
-    (model, numbers), backbone = configured("cub:vit_zsl"), random_backbone(VIT_B)
-    work = dataclasses.replace(workload("cub"), numbers=numbers)
+    work, backbone = dataclasses.replace(workload("cub"), method=configured("cub:vit_zsl")), random_backbone(VIT_B)
+    method, model = work.method, work.method.model()
     features = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), backbone.shapes(224))
-    head = model.init(jax.random.key(0), features, work.class_attributes)["params"]
-    params = {"backbone": backbone.params, "model": head}
-    state = State(np.int32(0), params, numbers.optimizer.init(params))
+    head, optimizer = model.init(jax.random.key(0), features, work.class_attributes), make_optimizer(method.config)
+    state = TrainState.create({"backbone": backbone.params, "model": head["params"]}, optimizer)
 
-    def forward(remat: bool, params: Any, _: Any, images: Any, attributes: Any, key: Any) -> Any:
-        return model.apply({"params": params["model"]}, backbone.apply(params["backbone"], images, remat), attributes)
+    def step(remat: bool, state: TrainState, batch: Any, context: Any, _: Any) -> Any:
+        def loss_fn(params: Any, batch: Any) -> Any:
+            features = backbone.apply(params["backbone"], batch.inputs, remat)
+            outputs = model.apply({"params": params["model"]}, features, context.class_attributes)
+            return method.loss(outputs, batch, context.seen)
+
+        return train_step(state, batch, loss_fn, optimizer)
 
     calls, operations = {}, {}
     for name, remat in (("train ours_remat", True), ("train ours", backbone.needs_remat(*IMAGES.shape[:2]))):
-        step = functools.partial(descend, functools.partial(forward, remat))
-        calls[name], operations["train"] = stepper(work, step, state, IMAGES, "auto")
+        dispatcher = Dispatcher(functools.partial(step, remat), devices.compute_dtype("auto"))
+        calls[name], operations["train"] = stepper(work, dispatcher, state, IMAGES)
     return calls, operations
 
 

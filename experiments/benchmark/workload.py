@@ -5,24 +5,19 @@ A test holds them equal to the configs'.
 """
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from transzero_jax import runtime
-from transzero_jax.models import TransZero, build_model
-from transzero_jax.training.losses import Loss
-from transzero_jax.training.step import Numbers
-
-if TYPE_CHECKING:
-    from transzero_jax.backbones import Backbone
-
-
-def _adam(loss: Loss, rate: float = 1e-4) -> Numbers:
-    return Numbers(0, 200, loss, {"model": (rate, 1e-4), "backbone": (1e-5, 1e-4)}, 0.9, "adam", "constant")
-
+from transzero_jax.backbones import Backbone, Network
+from transzero_jax.backbones.hub import Repository
+from transzero_jax.config.defaults import complete
+from transzero_jax.config.loading import load_config
+from transzero_jax.config.settings import Flat, defaults
+from transzero_jax.methods import Method, method_of
+from transzero_jax.parallel import devices
 
 CUB_PHOTOS = 11_788
 # classes, seen classes, attributes, and the shape of a batch's regions
@@ -33,23 +28,20 @@ SHAPES = {
     "cub:best": (200, 150, 312, (50, 16, 16, 768)),
     "cub:tf_vaegan": (200, 150, 312, (320, 1, 1, 2048)),
 }
-PAPER = {
-    "cub": (TransZero(), _adam(Loss())),
-    "sun": (
-        TransZero(width=128, ffn_width=2048, self_attention=False, dropout=0.3, vat_init=1.0, alpha=0.6),
-        _adam(Loss(sc=0.1, ar=0.01, vat=1.0, f_scl=0.01, p_scl=1e-3)),
-    ),
-    "awa2": (
-        TransZero(dropout=0.5, normalize_vectors=True, alpha=0.6),
-        _adam(Loss(sc=2.0, ar=5e-5, vat=0.01, f_scl=1e-5, p_scl=1e-5), 1e-5),
-    ),
+# Where each differs from the defaults, in what a step reads.
+PAPER: dict[str, Flat] = {
+    "cub": {},
+    "sun": {"model.width": 128, "model.ffn_width": 2048, "model.self_attention": False, "model.dropout": 0.3}
+    | {"model.vat_init": 1.0, "model.alpha": 0.6}
+    | {"loss.sc": 0.1, "loss.ar": 0.01, "loss.vat": 1.0, "loss.f_scl": 0.01, "loss.p_scl": 1e-3},
+    "awa2": {"model.dropout": 0.5, "model.normalize_vectors": True, "model.alpha": 0.6, "train.learning_rate": 1e-5}
+    | {"loss.sc": 2.0, "loss.ar": 5e-5, "loss.vat": 0.01, "loss.f_scl": 1e-5, "loss.p_scl": 1e-5},
 }
 
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    model: TransZero
-    numbers: Numbers
+    method: Method
     regions: Float[np.ndarray, "B H W F"]
     labels: Int[np.ndarray, " B"]
     class_attributes: Float[np.ndarray, "C A"]
@@ -57,19 +49,14 @@ class Workload:
     seen: Bool[np.ndarray, " C"]
 
 
-def configured(spec: str) -> tuple[Any, Numbers]:
-    from transzero_jax.config import load_config
-
-    config = load_config(spec)
-    return build_model(config.model.to_dict()), Numbers.of(config)
+def configured(spec: str) -> Method:
+    return method_of(complete(load_config(spec)))
 
 
 def workload(spec: str) -> Workload:
     (classes, seen, attributes, shape), rng = SHAPES[spec], np.random.default_rng(0)
-    model, numbers = PAPER.get(spec) or configured(spec)
     return Workload(
-        model=model,
-        numbers=numbers,
+        method=method_of(defaults("transzero") | PAPER[spec]) if spec in PAPER else configured(spec),
         regions=rng.standard_normal(shape, np.float32).clip(0, 1),
         labels=rng.integers(seen, size=shape[0]),
         class_attributes=rng.random((classes, attributes), np.float32),
@@ -78,10 +65,8 @@ def workload(spec: str) -> Workload:
     )
 
 
-def random_backbone(module: Any) -> "Backbone":
+def random_backbone(module: Any) -> Backbone:
     """It is as fast as the pretrained one, and needs no download."""
-    from transzero_jax.backbones import Backbone
-
     rng, shapes = np.random.default_rng(0), jax.eval_shape(module.init, jax.random.key(0), np.zeros((1, 32, 32, 3)))
     params = jax.tree.map(lambda x: 0.02 * rng.standard_normal(x.shape, np.float32), shapes["params"])
-    return Backbone("random", module, runtime.replicate(params), (0.5,) * 3, (0.5,) * 3, (), "auto", "crop")
+    return Backbone(Repository("random"), Network(module, devices.replicate(params)), "auto")

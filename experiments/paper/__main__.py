@@ -22,7 +22,7 @@ def main() -> int:
     for name in args.only:
         for source in runpy.run_path(str(files[name]))["PUBLISHED"]:
             print(f"\n{name} on {source}", flush=True)
-            root = [f"--config.data.root={args.imagenet}"] * (source == "ImageNet")
+            root = [f"--config.data.root={args.imagenet}"] if source == "ImageNet" else []
             place = [f"--config={source.lower()}", f"--workdir={args.workdir}/{name}/{source}"]
             codes.append(transzero(["sweep", str(files[name]), *place, *settings, *root]))
             if codes[-1] == 130:  # interrupted

@@ -8,30 +8,34 @@ from typing import Any
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from transzero_jax.backbones.hub import Weights
-from transzero_jax.layers.basic import Features
-from transzero_jax.layers.products import convolve
+from transzero_jax.backbones.backbone import IMAGENET, Network, register_backbone
+from transzero_jax.backbones.hub import Repository, Weights
+from transzero_jax.nn import Features, ops
 
 
 class Conv(nn.Module):
     width: int
     size: int
-    stride: int = 1
+    stride: int
+    dtype: DTypeLike
 
     @nn.compact
     def __call__(self, x: Float[Array, "B H W I"]) -> Float[Array, "B h w O"]:
         shape = (self.size, self.size, x.shape[-1], self.width)
         kernel = self.param("kernel", nn.initializers.he_normal(), shape)
         bias = self.param("bias", nn.initializers.zeros, (self.width,))
-        return convolve(x, kernel, self.stride) + bias
+        y = ops.convolve(x, kernel, self.stride, self.dtype)
+        return y + bias.astype(y.dtype)
 
 
 class Block(nn.Module):
     width: int
     stride: int
     bottleneck: bool
+    dtype: DTypeLike
 
     @nn.compact
     def __call__(self, x: Float[Array, "B H W I"]) -> Float[Array, "B h w O"]:
@@ -42,9 +46,9 @@ class Block(nn.Module):
             convs = [(width, 3, stride), (width, 3, 1)]
         y = x
         for i, conv in enumerate(convs):
-            y = Conv(*conv, name=f"conv{i}")(nn.relu(y) if i else y)
+            y = Conv(*conv, self.dtype, name=f"conv{i}")(nn.relu(y) if i else y)
         if stride > 1 or x.shape[-1] != y.shape[-1]:
-            x = Conv(y.shape[-1], 1, stride, name="shortcut")(x)
+            x = Conv(y.shape[-1], 1, stride, self.dtype, name="shortcut")(x)
         return nn.relu(x + y)
 
 
@@ -59,17 +63,29 @@ class ResNet(nn.Module):
     depths: tuple[int, ...]
     bottleneck: bool
     width: int = 64
+    dtype: DTypeLike = jnp.float32
     remat: bool = False
 
     @nn.compact
     def __call__(self, pixels: Float[Array, "B S S 3"]) -> Features:
-        x = _max_pool(nn.relu(Conv(self.width, 7, 2, name="stem")(pixels)))
+        x = _max_pool(nn.relu(Conv(self.width, 7, 2, self.dtype, name="stem")(pixels)))
         block = nn.remat(Block) if self.remat else Block
         for stage, depth in enumerate(self.depths):
             for i in range(depth):
                 stride = 2 if stage and not i else 1
-                x = block(self.width << stage, stride, self.bottleneck, name=f"block{stage}_{i}")(x)
-        return Features(x, x.mean((1, 2)))
+                x = block(self.width << stage, stride, self.bottleneck, self.dtype, name=f"block{stage}_{i}")(x)
+        return Features(x, x.mean((1, 2), jnp.float32))
+
+
+@register_backbone("resnet")
+def read(files: Repository) -> Network:
+    config = files.json("config.json")
+    other_strides = config.get("downsample_in_first_stage") or config.get("downsample_in_bottleneck")
+    if other_strides or config.get("hidden_act", "relu") != "relu":
+        raise files.unsupported("resnet")
+    pixels = config.get("pretrained_cfg", {})
+    statistics = pixels.get("mean", IMAGENET[0]), pixels.get("std", IMAGENET[1])
+    return Network(*convert(files.weights()), statistics, averaged=True)
 
 
 def convert(weights: Weights) -> tuple[ResNet, dict[str, Any]]:

@@ -8,27 +8,34 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from transzero_jax import runtime
 from transzero_jax.backbones import hub
 from transzero_jax.backbones.transformer import Block
 from transzero_jax.errors import InputError
-from transzero_jax.layers.basic import LayerNorm
+from transzero_jax.nn.layers import LayerNorm
+from transzero_jax.parallel import devices
 
-FILES = ("config.json", "model.safetensors", "tokenizer.json")
 _MAX_TOKENS = 64
+
+
+def repository(name: str) -> hub.Repository:
+    """An encoder's files, all fetched."""
+    files = hub.Repository(name)
+    if files.json("config.json").get("model_type") != "bert":
+        raise InputError(f"{name} is not a BERT encoder. Use one such as sentence-transformers/all-MiniLM-L6-v2.")
+    for filename in ("model.safetensors", "tokenizer.json"):
+        files.fetch(filename)
+    return files
 
 
 def encode(name: str, texts: Sequence[str]) -> Float[np.ndarray, "N D"]:
     """The mean of each text's last hidden states."""
     from tokenizers import Tokenizer
 
-    config = hub.read_json(name, "config.json")
-    if config.get("model_type") != "bert":
-        raise InputError(f"{name} is not a BERT encoder. Use one such as sentence-transformers/all-MiniLM-L6-v2.")
-    weights = hub.read_weights(hub.fetch(name, "model.safetensors"))
-    weights = {key.removeprefix("bert."): value for key, value in weights.items()}
-    tokenizer = Tokenizer.from_file(str(hub.fetch(name, "tokenizer.json")))
-    tokenizer.enable_padding(pad_id=config["pad_token_id"])
+    files = repository(name)
+    config = files.json("config.json")
+    weights = {key.removeprefix("bert."): value for key, value in files.weights().items()}
+    tokenizer = Tokenizer.from_file(str(files.fetch("tokenizer.json")))
+    tokenizer.enable_padding(pad_id=config.get("pad_token_id") or 0)
     tokenizer.enable_truncation(_MAX_TOKENS)
     encodings = tokenizer.encode_batch(list(texts))
     ids, mask = np.array([e.ids for e in encodings]), np.array([e.attention_mask for e in encodings], bool)
@@ -37,7 +44,7 @@ def encode(name: str, texts: Sequence[str]) -> Float[np.ndarray, "N D"]:
     epsilon = config["layer_norm_eps"]
     block = Block(config["num_attention_heads"], config["intermediate_size"], epsilon, norm_first=False)
 
-    @runtime.jit
+    @devices.jit
     def layer(params: dict[str, Any], x: Float[Array, "N T D"], mask: Bool[Array, "N T"]) -> Any:
         return block.apply({"params": params}, x, jnp.where(mask, 0, -1e9)[:, None, None])
 

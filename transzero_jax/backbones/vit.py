@@ -4,108 +4,78 @@ import math
 from typing import Any
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from transzero_jax.backbones import hub
-from transzero_jax.backbones.transformer import Block
-from transzero_jax.layers.basic import Features, LayerNorm, Linear
+from transzero_jax.backbones.backbone import IMAGENET, Network, register_backbone
+from transzero_jax.backbones.transformer import ACTIVATIONS, PatchTransformer
+from transzero_jax.nn import Features
+from transzero_jax.nn.layers import LayerNorm
 
 
-class ViT(nn.Module):
-    """`pooled` is the class token. Pixels beyond the last whole patch are left out."""
+class ViT(PatchTransformer):
+    """`pooled` is the class token."""
 
-    width: int
-    depth: int
-    heads: int
-    ffn_width: int
-    patch: int
-    trained_grid: int
-    epsilon: float
     registers: int = 0
-    remat: bool = False
 
     @nn.compact
     def __call__(self, pixels: Float[Array, "B S S 3"]) -> Features:
-        batch, p = len(pixels), self.patch
-        rows, columns = pixels.shape[1] // p, pixels.shape[2] // p
-        patches = pixels[:, : rows * p, : columns * p].reshape(batch, rows, p, columns, p, 3)
-        x = Linear(self.width, name="embed")(patches.swapaxes(2, 3).reshape(batch, rows * columns, -1))
-
-        init = nn.initializers.normal(0.02)
-        positions = self.param("positions", init, (self.trained_grid, self.trained_grid, self.width))
-        x += _resize(positions, rows, columns, antialias=self.registers > 0).reshape(-1, self.width)
-        tokens = self.param("tokens", init, (1 + self.registers, self.width))
-        x = jnp.concatenate([jnp.broadcast_to(tokens, (batch, *tokens.shape)), x], 1)
-
-        sizes, (*names, last) = (self.heads, self.ffn_width, self.epsilon), [f"block{i}" for i in range(self.depth)]
-        if self.remat and names and not self.is_initializing():
-            # In a true loop, since XLA is otherwise free to compute all blocks again at once, and on a CPU does.
-            block = jax.checkpoint(lambda x, params: (Block(*sizes, parent=None).apply({"params": params}, x), None))
-            layers = jax.tree.map(lambda *leaves: jnp.stack(leaves), *(self.variables["params"][n] for n in names))
-            x, _ = jax.lax.scan(block, x, layers)
-        else:
-            for name in names:
-                x = Block(*sizes, name=name)(x)
+        grid = self._embed(pixels, antialias=self.registers > 0)
+        tokens = self.param("tokens", nn.initializers.normal(0.02), (1 + self.registers, self.width))
+        x = jnp.concatenate([jnp.tile(tokens, (len(grid), 1, 1)), grid.reshape(len(grid), -1, self.width)], 1)
+        x = self._blocks(x, range(self.depth - 1))
         # The last block takes the class token apart from the regions, so a model that reads one pays for one.
-        final, norm = Block(*sizes, name=last), LayerNorm(self.epsilon, name="norm")
-        pooled, regions = (norm(final(x, tokens=part)) for part in (slice(1), slice(len(tokens), None)))
-        return Features(regions.reshape(batch, rows, columns, -1), pooled[:, 0])
+        last, norm = self._block(name=f"block{self.depth - 1}"), LayerNorm(self.epsilon, name="norm")
+        pooled, regions = (norm(last(x, tokens=part)) for part in (slice(1), slice(len(tokens), None)))
+        return Features(regions.reshape(grid.shape), pooled[:, 0])
+
+    @nn.nowrap
+    def rollout(self, params: dict[str, Any], pixels: Float[Array, "B S S 3"]) -> Float[Array, "B H W"]:
+        """Abnar and Zuidema's attention rollout: how much of each region reaches the class token."""
+        features, sown = self.apply({"params": params}, pixels, mutable="intermediates")
+        *layers, last = (sown["intermediates"][f"block{i}"]["weights"][0] for i in range(self.depth))
+        flow = (last[:, 0] / 2).at[:, 0].add(1 / 2)
+        for weights in reversed(layers):
+            flow = (flow + jnp.einsum("bn,bnm->bm", flow, weights)) / 2
+        return flow[:, 1 + self.registers :].reshape(features.regions.shape[:3])
 
 
-def rollout(layers: list[Float[Array, "B n N"]]) -> Float[Array, "B N"]:
-    """Abnar and Zuidema's attention rollout: how much of each token reaches the class token, the last layer's row."""
-    flow = (layers[-1][:, 0] / 2).at[:, 0].add(1 / 2)
-    for weights in reversed(layers[:-1]):
-        flow = (flow + jnp.einsum("bn,bnm->bm", flow, weights)) / 2
-    return flow
-
-
-def _resize(grid: Float[Array, "G G D"], rows: int, columns: int, antialias: bool) -> Float[Array, "H W D"]:
-    """PyTorch's bicubic interpolation. Only its antialiased form is the one that JAX has."""
-    if grid.shape[:2] == (rows, columns):
-        return grid
-    if antialias:
-        return jax.image.resize(grid, (rows, columns, grid.shape[-1]), "cubic")
-    return jnp.einsum("hi,wj,ijd->hwd", _bicubic(len(grid), rows), _bicubic(len(grid), columns), grid)
-
-
-def _bicubic(source: int, target: int, a: float = -0.75) -> Float[np.ndarray, "target source"]:
-    centres = (np.arange(target) + 0.5) * source / target - 0.5
-    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
-    d = np.abs(taps - centres[:, None])
-    weights = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
-    return np.einsum("tk,tks->ts", weights, np.eye(source)[taps.clip(0, source - 1)]).astype(np.float32)
+@register_backbone("vit")
+@register_backbone("dinov2")
+@register_backbone("dinov2_with_registers")
+def read(files: hub.Repository) -> Network:
+    config = files.json("config.json")
+    if config.get("use_swiglu_ffn") or config.get("hidden_act", "gelu") not in ACTIVATIONS:
+        raise files.unsupported(config["model_type"])
+    module, params = convert(files.weights(), config)
+    pixels = files.json(hub.PREPROCESSING)
+    return Network(module, params, (pixels.get("image_mean", IMAGENET[0]), pixels.get("image_std", IMAGENET[1])))
 
 
 def convert(weights: hub.Weights, config: dict[str, Any]) -> tuple[ViT, dict[str, Any]]:
     """The module and parameters for weights under the names of transformers."""
     weights = {name.removeprefix(f"{config['model_type']}."): value for name, value in weights.items()}
-    kernel = weights["embeddings.patch_embeddings.projection.weight"]
-    width, positions = len(kernel), weights["embeddings.position_embeddings"][0]
-    grid = math.isqrt(len(positions) - 1)
+    positions = weights["embeddings.position_embeddings"][0]
+    grid, width, depth = math.isqrt(len(positions) - 1), positions.shape[1], config["num_hidden_layers"]
     registers = weights.get("embeddings.register_tokens", np.zeros((1, 0, width), np.float32))[0]
     params: dict[str, Any] = {
-        "embed": {
-            "kernel": kernel.transpose(2, 3, 1, 0).reshape(-1, width),
-            "bias": weights["embeddings.patch_embeddings.projection.bias"],
-        },
+        "embed": hub.patches(weights, "embeddings.patch_embeddings.projection"),
         "positions": positions[1:].reshape(grid, grid, width),
         "tokens": np.concatenate([weights["embeddings.cls_token"][0] + positions[:1], registers]),
         "norm": hub.norm(weights, "layernorm"),
+        **{f"block{i}": _block(weights, f"encoder.layer.{i}") for i in range(depth)},
     }
-    depth = config["num_hidden_layers"]
-    params |= {f"block{i}": _block(weights, f"encoder.layer.{i}") for i in range(depth)}
     module = ViT(
         width=width,
         depth=depth,
         heads=config["num_attention_heads"],
         ffn_width=len(params["block0"]["expand"]["bias"]),
-        patch=kernel.shape[-1],
+        patch=math.isqrt(len(params["embed"]["kernel"]) // 3),
         trained_grid=grid,
         epsilon=config["layer_norm_eps"],
+        activation=config.get("hidden_act", "gelu"),
         registers=len(registers),
     )
     return module, params

@@ -1,120 +1,39 @@
-"""Every setting, at the value that the authors' code has for CUB. docs/configuration.md explains each."""
+"""A config at a method's defaults, and changing its method."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-from ml_collections import ConfigDict
+from transzero_jax import registry
+from transzero_jax.config.settings import CORE, Flat, defaults, flatten, nest
 
-TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
 
-
-def base_config() -> ConfigDict:
-    return ConfigDict(
-        {
-            "name": "run",
-            "seed": 0,
-            "precision": "auto",
-            "data": {
-                "source": "CUB",
-                "root": "data",
-                "table": "",
-                "unlabelled": "",
-                "image_size": 448,
-                "preprocessing": "crop",
-                "flip": False,
-                "cache": True,
-                "class_vectors": "",
-                "attribute_vectors": TEXT_ENCODER,
-            },
-            "backbone": {
-                "name": "timm/resnet101.tv_in1k",
-                "finetune": False,
-                "learning_rate": 1e-5,
-                "weight_decay": 1e-4,
-                "remat": False,
-                "micro_batches": 1,
-            },
-            "model": {
-                "kind": "transzero",
-                "width": 300,
-                "ffn_width": 512,
-                "encoder_layers": 1,
-                "decoder_layers": 1,
-                "heads": 1,
-                "encoder_heads": 1,
-                "geometry": "sinusoids",
-                "embed_relu": False,
-                "full_w_att": False,
-                "self_attention": True,
-                "dropout": 0.4,
-                "normalize_vectors": False,
-                "avt": True,
-                "vat": True,
-                "avt_init": 1.0,
-                "vat_init": 0.0,
-                "alpha": 0.9,
-                "standardize": False,
-                "cosine_scale": 0.0,
-                "attribute_power": 0.5,
-                "prototype_weight": 0.0,
-                "feature_ridge": 1.0,
-                "class_ridge": 0.2,
-                "class_sharpness": 0.7,
-                "probabilities": False,
-            },
-            "loss": {
-                "ace": 1.0,
-                "sc": 0.2,
-                "ar": 1e-4,
-                "vat": 0.1,
-                "f_scl": 1e-3,
-                "p_scl": 0.01,
-                "transductive": 0.2,
-                "distance": "l2",
-                "seen_only": False,
-                "squared_norms": False,
-                "sc_per_image": False,
-                "p_scl_on_probabilities": False,
-            },
-            "train": {
-                "protocol": "validate",
-                "epochs": 200,
-                "patience": 15,
-                "folds": 1,
-                "calibration": 1.0,
-                "batch_size": 50,
-                "sampling": "shuffled",
-                "order_seed": 0,
-                "transductive": False,
-                "optimizer": "adam",
-                "learning_rate": 1e-4,
-                "momentum": 0.9,
-                "weight_decay": 1e-4,
-                "schedule": "constant",
-                "averaging": False,
-            },
-            "generator": {
-                "kind": "none",
-                "feature_epochs": 0,
-                "width": 4096,
-                "batch_size": 64,
-                "learning_rate": 1e-4,
-                "feedback_learning_rate": 1e-5,
-                "decoder_learning_rate": 1e-4,
-                "gamma": 10.0,
-                "beta": 0.01,
-                "delta": 1.0,
-                "synthesis_delta": 1.0,
-                "joint_decoder": True,
-                "samples": 300,
-                "classifier_learning_rate": 1e-3,
-            },
-        }
-    ).lock()
+BASE = CORE["model.kind"].default
 
 
-def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings under dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat
+def base_config(kind: str = BASE) -> "ConfigDict":
+    """Every setting of the method `kind`, at its default. TransZero++'s are the authors' for CUB."""
+    return as_config(defaults(kind))
+
+
+def as_config(flat: Mapping[str, Any]) -> "ConfigDict":
+    from ml_collections import ConfigDict
+
+    return ConfigDict(nest(flat)).lock()
+
+
+def switch(flat: Flat, kind: str) -> Flat:
+    """The settings for another method. A value carries over where both methods read it and have the same default."""
+    old, new = defaults(flat["model.kind"]), defaults(kind)
+    kept = [key for key in new if key in registry.methods[kind].declared() or key.startswith("generator.")]
+    return new | {key: flat[key] for key in kept if key in flat and old.get(key) == new[key]}
+
+
+def complete(config: "ConfigDict") -> Flat:
+    """A config's settings. If its `model.kind` was set by hand, what is still at the base's default follows it."""
+    flat = flatten(config)
+    base, own = defaults(BASE), defaults(flat.get("model.kind", BASE))
+    if flat.keys() - own.keys():
+        flat = {key: value for key, value in flat.items() if key not in base or value != base[key]}
+    return own | flat

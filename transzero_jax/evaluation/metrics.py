@@ -8,6 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from transzero_jax.errors import InputError
+
+NOT_FINITE = (
+    "The model gives scores that are not finite. Check its weights and the class attributes, or train it again."
+)
+
 
 class Curve(NamedTuple):
     """U and S at every calibration. Point `i` holds between `edges[i - 1]` and `edges[i]`."""
@@ -43,9 +49,14 @@ class Scored:
         old, new = (np.where(side, scores, -np.inf) for side in (seen, ~seen))
         own = np.take_along_axis(scores, labels[:, None], 1)
         ahead = (new > own) | (new == own) & (np.arange(len(seen)) < labels[:, None])
-        return cls(
-            seen, labels, old.argmax(1), new.argmax(1), (old.max(1).astype(float) - new.max(1)) / 2, ahead.sum(1)
-        )
+        with np.errstate(invalid="ignore"):
+            margins = np.where(np.isfinite(scores).all(1), (old.max(1).astype(float) - new.max(1)) / 2, np.nan)
+        return cls(seen, labels, old.argmax(1), new.argmax(1), margins, ahead.sum(1))
+
+    def _check(self) -> None:
+        """Not made in `of`, so that in a sweep's shared pass the fault is one trial's alone."""
+        if np.isnan(self.margins).any():
+            raise InputError(NOT_FINITE)
 
     @classmethod
     def join(cls, parts: Sequence["Scored"]) -> "Scored":
@@ -66,6 +77,7 @@ class Scored:
     @functools.cached_property
     def curve(self) -> Curve:
         """The exact seen-unseen curve, in percent, from one sort."""
+        self._check()
         edges, flips_at = np.unique(self.margins, return_inverse=True)
         lost, won = (
             np.append(0, np.bincount(flips_at, 100 * self.weights * (winner == self.labels)).cumsum())
@@ -89,5 +101,11 @@ class Scored:
 
     def hits(self) -> dict[str, float]:
         """Hit@k of the unseen photos, among the unseen classes."""
+        self._check()
         ranks = self.ranks[~self.seen[self.labels]]
         return {str(k): 100 * float(np.mean(ranks < k)) for k in (1, 2, 5, 10, 20) if len(ranks)}
+
+    def hit_rates(self) -> dict[str, Any]:
+        """`hits`, and what they cover."""
+        covered = {"photos": int((~self.seen[self.labels]).sum()), "classes": int((~self.seen).sum())}
+        return {"hits": self.hits(), "hits_cover": covered}

@@ -9,7 +9,7 @@ from PIL import Image
 
 from transzero_jax.data.keypoints import Annotation, read_annotations
 from transzero_jax.data.task import Task
-from transzero_jax.models.outputs import Outputs
+from transzero_jax.nn import Outputs
 from transzero_jax.pipeline import loaders
 
 # part: (attribute families, keypoints)

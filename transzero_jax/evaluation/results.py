@@ -11,11 +11,21 @@ class Results(dict[str, Any]):
 
     def describe(self) -> list[str]:
         """What the scores mean: first their data, backbone and protocol, then any caveat."""
-        lines = [f"{self['data']}; {self['backbone']} at {self['image_size']} px; protocol {self['protocol']}."]
+        backbone = (
+            "its own features" if self["backbone"] == "none" else f"{self['backbone']} at {self['image_size']} px"
+        )
+        about = self.get("method"), self["data"], backbone, f"protocol {self['protocol']}"
+        lines = ["; ".join(filter(None, about)) + "."]
+        if "alpha" in self:
+            lines.append(f"The authors' weights, fused with alpha {self['alpha']}.")
         if self.get("transductive"):
             lines.append("Transductive: unlabelled photos of the unseen classes took part in training.")
         if self["S"] is None and self.get("hits"):
-            lines.append("  ".join(f"Hit@{k} {rate:.1f}" for k, rate in self["hits"].items()) + " (means over photos)")
+            cover = self.get("hits_cover", {"photos": "the", "classes": "the"})
+            rates = "  ".join(f"Hit@{k} {rate:.1f}" for k, rate in self["hits"].items())
+            lines.append(
+                f"{rates} (means over {cover['photos']} unseen photos, among {cover['classes']} unseen classes)"
+            )
         if parts := self.get("parts"):
             rates = ", ".join(f"{part} {rate:.1f} ({self['parts_centre'][part]:.1f})" for part, rate in parts.items())
             lines.append(f"Parts located (PCP), with the rate of the bird's centre in brackets: {rates}.")

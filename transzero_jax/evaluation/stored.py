@@ -5,18 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from transzero_jax.backbones.hub import read_weights, write_weights
 from transzero_jax.data.task import Split
 from transzero_jax.evaluation.metrics import Scored
+from transzero_jax.files import read_tensors, write_tensors
 
 
 def save_scores(path: Path, scored: Scored, split: Split, calibration: float) -> None:
     about = {"photos": split.test, "classes": split.classes, "calibration": np.float64(calibration)}
-    write_weights(path, dataclasses.asdict(scored) | about)
+    write_tensors(path, dataclasses.asdict(scored) | about)
 
 
 def load_scores(path: Path) -> tuple[Scored, np.ndarray, np.ndarray, float]:
     """The outcomes, the indices of their photos and of their classes in the task, and the calibration."""
-    saved = read_weights(path)
+    saved = read_tensors(path)
     scored = Scored(*(saved[field.name] for field in dataclasses.fields(Scored)))
     return scored, saved["photos"], saved["classes"], float(saved["calibration"])

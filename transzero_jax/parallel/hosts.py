@@ -1,32 +1,43 @@
 """Several hosts that train one run. With one host, all of this does nothing.
 
 Only the training step spans the hosts. Each loads and scores its share of the photos on its own
-devices, and the first alone touches the run's folder.
+devices, and the first alone, the writer, touches the run's folder.
 """
 
 import contextlib
 import functools
+import itertools
 import json
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
+from jax._src.distributed import global_state  # no public name has the barrier, or the number of a host
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
 
-from transzero_jax import runtime
 from transzero_jax.errors import InputError, cause
 
 T = TypeVar("T")
 P = ParamSpec("P")
-_alone = False
+_LONGEST_WAIT_MS = 7 * 24 * 3600 * 1000
+_alone, _barriers, _polls = False, itertools.count(), itertools.count()
 
 
 def connect(coordinator: str | None = None, count: int | None = None, index: int | None = None) -> None:
     """Joins the other hosts. Without a `coordinator`, JAX finds them on a TPU pod or under Slurm."""
-    runtime.prepare()
-    given = {"cluster_detection_method": "deactivate", "coordinator_bind_address": coordinator} if coordinator else {}
+    given: dict[str, Any] = {}
+    if coordinator:
+        # The others may dial a name, or a forwarded address, that the first host itself does not have.
+        name, _, port = coordinator.rpartition(":")
+        own = coordinator if name.startswith(("127.", "localhost", "[::1]")) else f"[::]:{port}"
+        given = {"cluster_detection_method": "deactivate", "coordinator_bind_address": own}
+    elif os.environ.get("SLURM_STEP_TASKS_PER_NODE", "").partition("(")[0] == "1":
+        # JAX would give a node's only task just one of its cards.
+        cards = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+        given = {"local_device_ids": list(range(len(cards.split(","))))} if cards else {}
     try:
         jax.distributed.initialize(
             coordinator, count, index, heartbeat_timeout_seconds=30, shutdown_timeout_seconds=30, **given
@@ -38,12 +49,17 @@ def connect(coordinator: str | None = None, count: int | None = None, index: int
 
 
 def count() -> int:
-    runtime.prepare()
     return 1 if _alone else jax.process_count()
 
 
 def is_writer() -> bool:
-    return jax.process_index() == 0
+    """Whether this is host 0 as the user counts them. On a TPU pod, JAX's process 0 may be another."""
+    return global_state.process_id == 0
+
+
+def preempted() -> bool:
+    """Whether any host has had a SIGTERM. All must ask at each step, and all are told at the same one."""
+    return count() > 1 and multihost_utils.reached_preemption_sync_point(next(_polls))
 
 
 @contextlib.contextmanager
@@ -70,7 +86,7 @@ def gather(tree: T) -> T:
 
 
 def from_writer(tree: T) -> T:
-    return tree if count() == 1 else multihost_utils.broadcast_one_to_all(jax.device_get(tree))
+    return tree if count() == 1 else multihost_utils.broadcast_one_to_all(jax.device_get(tree), is_writer())
 
 
 def agreed(work: Callable[[], T]) -> list[T]:
@@ -81,6 +97,8 @@ def agreed(work: Callable[[], T]) -> list[T]:
         outcome: dict[str, Any] = {"result": work()}
     except (InputError, OSError) as error:
         outcome = {"error": str(error)}
+    # A collective would time out while one host downloads, extracts or saves.
+    global_state.client.wait_at_barrier(f"transzero_jax/{next(_barriers)}", _LONGEST_WAIT_MS)
     text = json.dumps(outcome).encode()
     rows = gather(np.frombuffer(text.ljust(gather(np.array([len(text)])).max()), np.uint8)[None])
     outcomes = [json.loads(row.tobytes()) for row in rows]
@@ -95,7 +113,7 @@ def by_writer(work: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(work)
     def call(*arguments: P.args, **options: P.kwargs) -> T:
         results: list[Any] = agreed(alone()(lambda: work(*arguments, **options) if is_writer() else None))
-        return results[0]
+        return next((result for result in results if result is not None), results[0])
 
     return call
 

@@ -11,7 +11,8 @@ from tqdm.auto import tqdm
 
 T = TypeVar("T")
 R = TypeVar("R")
-THREADS = min(os.cpu_count() or 1, 16)
+THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_bars = True
 
 
 def prefetch(work: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Iterator[R]:
@@ -55,6 +56,13 @@ def pad(array: np.ndarray, length: int) -> np.ndarray:
     return np.concatenate([array, np.repeat(array[-1:], length - len(array), 0)])
 
 
+def show_progress(shown: bool) -> None:
+    """Turns this library's progress bars off, or on again."""
+    global _bars
+    _bars = shown
+
+
 def progress(label: str, total: int, unit: str, initial: int = 0) -> "tqdm[Any]":
     """A bar with the time left. It appears only for work that takes a while."""
-    return tqdm(desc=label, total=total, initial=initial, unit=unit, delay=2, mininterval=1, smoothing=0.05)
+    pace: dict[str, Any] = {"delay": 2, "mininterval": 1, "smoothing": 0.05}
+    return tqdm(desc=label, total=total, initial=initial, unit=unit, disable=not _bars, **pace)

@@ -18,16 +18,15 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int
 
-from transzero_jax import runtime
 from transzero_jax.backbones import Backbone
 from transzero_jax.data.images import Photo, load_pixels, read_bytes
 from transzero_jax.errors import InputError
 from transzero_jax.files import atomic, cache_home
-from transzero_jax.layers.basic import Features
-from transzero_jax.parallel import hosts
+from transzero_jax.nn import Features
+from transzero_jax.parallel import devices, hosts
 from transzero_jax.parallel.threads import THREADS, chunks, each_photo, lagged, pad, prefetch, progress
 
-FORMAT = 1  # covers the files' layout, and what `load_pixels` and the backbones compute
+FORMAT = 2  # covers the files' layout, and what `load_pixels` and the backbones compute
 
 
 def digests(photos: Sequence[Photo]) -> list[str]:
@@ -47,8 +46,10 @@ class FeatureCache:
         self.photos, self.backbone, self.image_size = photos, backbone, image_size
         self.shapes = backbone.shapes(image_size)
         self.file_bytes = 2 * sum(part.size for part in self.shapes)
-        products = "bf16" if runtime.is_mixed(backbone.precision) else "f32"
-        name = f"v{FORMAT}-{backbone.fingerprint[:16]}-{backbone.preprocessing}-{image_size}px-{products}"
+        statistics = np.array(backbone.network.statistics, np.float32).tobytes()
+        weights = hashlib.sha256(backbone.fingerprint.encode() + statistics).hexdigest()[:16]
+        geometry, dtype = "crop" if backbone.crops else "stretch", devices.compute_dtype(backbone.precision)
+        name = f"v{FORMAT}-{weights}-{geometry}-{image_size}px-{dtype}"
         self.folder = cache_home() / "features" / name
         self.digests = digests(photos)
         self._spare: dict[tuple[int, ...], list[mmap.mmap]] = collections.defaultdict(list)
@@ -71,7 +72,7 @@ class FeatureCache:
 
     def _extract(self, missing: list[int]) -> None:
         on_cpu = 8 if self.image_size < 300 else 2  # large photos would outgrow its caches
-        batch_size = (on_cpu if runtime.on_cpu() else 64) * runtime.padded_size(1)
+        batch_size = devices.for_device(on_cpu, 64) * jax.local_device_count()
         if not missing:
             return
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -84,7 +85,7 @@ class FeatureCache:
 
         def decode(indices: list[int]) -> np.ndarray:
             pixels = np.stack([load_pixels(self.photos[i], self.image_size, self.backbone.crops) for i in indices])
-            return runtime.shard(pad(pixels, batch_size))
+            return devices.shard(pad(pixels, batch_size))
 
         batches = chunks(missing, batch_size)
         results = lagged(map(self.backbone.extract, prefetch(decode, batches, THREADS)))
@@ -112,11 +113,12 @@ class FeatureCache:
         weakref.finalize(array := np.ndarray(shape, np.float16, pages), self._spare[shape].append, pages)
         return array
 
-    def __getitem__(self, indices: Int[np.ndarray, " B"]) -> Features:
-        """Plain reads, not a memory map, so the process holds a batch at a time."""
-        parts = [self._array((len(indices), *part.shape[1:])) for part in self.shapes]
+    def read(self, indices: Int[np.ndarray, " B"], regions: bool = True) -> Features:
+        """Plain reads, not a memory map, so the process holds a batch at a time. Without `regions`, they are None."""
+        parts = [self._array((len(indices), *part.shape[1:])) for part in self.shapes[0 if regions else 1 :]]
+        start = 0 if regions else 2 * self.shapes.regions.size
         for row, index in enumerate(indices):
-            with self.path(index).open("rb") as file:
-                if sum(file.readinto(part[row].data) for part in parts) != self.file_bytes:
+            with self.path(index).open("rb", buffering=0) as file:
+                if file.seek(start) + sum(file.readinto(part[row].data) or 0 for part in parts) != self.file_bytes:
                     raise InputError(f"{self.path(index)} was cut short. Run again, and it will be made anew.")
-        return Features(*parts)
+        return Features(parts[0] if regions else None, parts[-1])

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from transzero_jax.backbones.vectors import is_npy, name_vectors
+from transzero_jax.backbones import text
+from transzero_jax.backbones.vectors import is_file_of_vectors, is_npy, name_vectors
 from transzero_jax.data.tables.cells import count_numbers, read_rows
 from transzero_jax.data.tables.table import CLASS_HEADINGS, ClassTable, Space, find_class, name_key, read_table
 from transzero_jax.errors import InputError, some
@@ -22,8 +23,8 @@ def with_vectors(names: Sequence[str], source: str) -> ClassTable:
     basis = basis[strengths > 1e-5 * strengths[0]]
     basis = (basis * np.sign(basis.sum(1, keepdims=True))).astype(np.float32)  # the signs are arbitrary
     directions = tuple(f"direction {i + 1}" for i in range(len(basis)))
-    place = Path(source).expanduser()
-    space = Space(str(place.absolute()) if place.exists() else source, basis)
+    place = str(Path(source).expanduser().absolute()) if is_file_of_vectors(source) else text.repository(source).pinned
+    space = Space(place, basis)
     return ClassTable(tuple(names), directions, vectors @ basis.T, space=space)
 
 

@@ -1,55 +1,96 @@
-"""Functions from photo indices to a batch on the devices, and running a model over them."""
+"""From photo indices to batches on the devices, and running a model over them."""
 
+import dataclasses
+import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import PartitionSpec
 
-from transzero_jax import runtime
 from transzero_jax.backbones import Backbone
 from transzero_jax.data.images import Photo, load_pixels
 from transzero_jax.data.task import Indices
-from transzero_jax.layers.basic import Features
-from transzero_jax.parallel import hosts
+from transzero_jax.nn import Features
+from transzero_jax.parallel import devices, hosts
 from transzero_jax.parallel.threads import THREADS, chunks, lagged, pad, prefetch, progress
 from transzero_jax.pipeline.cache import FeatureCache
 
 T = TypeVar("T")
-Loader = Callable[[Indices], Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Loader:
+    """`read` is the host's work on some indices, which threads do ahead of time.
+
+    `finish` is any device program. Only the caller's thread runs it, since collectives that are launched
+    from several threads can deadlock.
+    """
+
+    read: Callable[[Indices], Any]
+    finish: Callable[[Any], Any] = lambda batch: batch
+
+    def __call__(self, indices: Indices) -> Any:
+        return self.finish(self.read(indices))
+
+    def batches(self, indices: Iterable[Indices]) -> Iterator[Any]:
+        return map(self.finish, prefetch(self.read, indices))
+
+    def of(self, photos: Indices) -> "Loader":
+        """A loader whose index `i` is this one's `photos[i]`."""
+        return Loader(lambda rows: self.read(photos[rows]), self.finish)
+
+
+def array_loader(arrays: Any) -> Loader:
+    return Loader(lambda indices: devices.shard(jax.tree.map(lambda x: x[indices], arrays)))
 
 
 def pixel_loader(photos: Sequence[Photo], size: int, crop: bool) -> Loader:
-    def load(indices: Indices) -> Any:
-        return runtime.shard(np.stack(list(prefetch(lambda i: load_pixels(photos[i], size, crop), indices, THREADS))))
+    def read(indices: Indices) -> Any:
+        return devices.shard(np.stack(list(prefetch(lambda i: load_pixels(photos[i], size, crop), indices, THREADS))))
 
-    return load
+    return Loader(read)
 
 
 def live_loader(photos: Sequence[Photo], backbone: Backbone, size: int) -> Loader:
     """Features that are extracted when asked for, and not kept."""
-    pixels = pixel_loader(photos, size, backbone.crops)
-    return lambda indices: backbone.extract(pixels(indices))
+    return Loader(pixel_loader(photos, size, backbone.crops).read, backbone.extract)
 
 
-def cached_loader(cache: FeatureCache) -> Loader:
-    """Features from the accelerator's memory if they take at most half of it, and else from disk."""
+def cached_loader(cache: FeatureCache, regions: bool = True) -> Loader:
+    """Features from the accelerators' memory if they take at most half of it, and else from disk."""
     cache.fill()
-    count = len(cache.photos)
-    if 2 * count * cache.file_bytes > runtime.free_device_bytes():
-        return lambda indices: runtime.shard(cache[indices])
+    shapes = cache.shapes if regions else cache.shapes._replace(regions=None)
+    needed = 2 * len(cache.photos) * sum(part.size for part in jax.tree.leaves(shapes))
+    if 2 * needed > devices.memory()[1] * jax.local_device_count():
+        return Loader(lambda indices: devices.shard(cache.read(indices, regions)))
+    return held_loader(lambda indices: cache.read(indices, regions), shapes, len(cache.photos))
 
-    def write(held: Features, indices: Indices, batch: Features) -> Features:
-        return jax.tree.map(lambda whole, part: whole.at[indices].set(part), held, batch)
 
-    held = Features(*(jnp.zeros((count, *x.shape[1:]), jnp.float16, device=runtime.sharding()) for x in cache.shapes))
-    write = jax.jit(write, donate_argnums=0)
-    for indices, batch in prefetch(lambda i: (i, cache[i]), chunks(np.arange(count), 64)):
-        held = jax.block_until_ready(write(held, indices, batch))
-    take = jax.jit(lambda held, i: jax.tree.map(lambda x: x[i], held), out_shardings=runtime.sharding("batch"))
-    return lambda indices: take(held, indices)
+def held_loader(read: Callable[[Indices], Features], shapes: Features, count: int) -> Loader:
+    """Each device holds a slice of every photo's features, so that just one batch crosses between them in a step."""
+    by_column = devices.sharding(None, "batch")
+
+    def flat(indices: Indices) -> tuple[Indices, Features]:
+        rows = jax.tree.map(lambda x: x.reshape(len(x), -1), read(indices))
+        rows = jax.tree.map(lambda x: np.pad(x, ((0, 0), (0, -x.shape[1] % jax.local_device_count()))), rows)
+        return indices, jax.device_put(rows, by_column)
+
+    held = jax.tree.map(lambda x: jnp.zeros((count, devices.padded_size(x.size)), x.dtype, device=by_column), shapes)
+    write = jax.jit(lambda held, i, rows: jax.tree.map(lambda x, y: x.at[i].set(y), held, rows), donate_argnums=0)
+    for indices, rows in prefetch(flat, chunks(np.arange(count), 64)):
+        held = jax.block_until_ready(write(held, indices, rows))
+
+    @jax.jit
+    @jax.shard_map(mesh=by_column.mesh, in_specs=(by_column.spec, PartitionSpec()), out_specs=PartitionSpec("batch"))
+    def take(held: Features, indices: Indices) -> Features:
+        rows = jax.tree.map(lambda x: jax.lax.all_to_all(x[indices], "batch", 0, 1, tiled=True), held)
+        return jax.tree.map(lambda x, like: x[:, : math.prod(like.shape)].reshape(-1, *like.shape[1:]), rows, shapes)
+
+    return Loader(devices.replicate, lambda indices: take(held, indices))
 
 
 def feature_loader(photos: Sequence[Photo], backbone: Backbone, size: int, cache: bool = True) -> Loader:
@@ -59,11 +100,15 @@ def feature_loader(photos: Sequence[Photo], backbone: Backbone, size: int, cache
     return live_loader(photos, backbone, size)
 
 
+def scoring_batch() -> int:
+    return devices.padded_size(devices.for_device(25, 200), hosts.count())
+
+
 def map_batches(function: Callable[[Any], T], load: Loader, photos: Indices, label: str) -> Iterator[tuple[Indices, T]]:
     """Each batch's photos, and `function` of them as NumPy arrays. Hosts share each batch; every photo counts once."""
-    size = runtime.scoring_batch(hosts.count())
+    size = scoring_batch()
     batches = chunks(photos, size)
-    results = lagged(map(function, prefetch(load, [hosts.share(pad(batch, size)) for batch in batches])))
+    results = lagged(map(function, load.batches(hosts.share(pad(batch, size)) for batch in batches)))
     with progress(label, len(photos), "photo") as bar:
         for batch, result in zip(batches, results, strict=True):
             yield batch, jax.tree.map(operator.itemgetter(slice(len(batch))), hosts.gather(result))

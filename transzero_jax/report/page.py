@@ -13,34 +13,36 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from PIL import Image
 
-from transzero_jax.classifier import Classifier
-from transzero_jax.config.defaults import flatten
+from transzero_jax import files
+from transzero_jax.config.settings import used
 from transzero_jax.data.images import load_pixels
 from transzero_jax.data.task import Indices, Task, by_class
 from transzero_jax.errors import InputError
 from transzero_jax.evaluation.results import Results
 from transzero_jax.evaluation.stored import load_scores
-from transzero_jax.files import atomic, read_json
-from transzero_jax.models.outputs import STAGES
+from transzero_jax.inference.classifier import Classifier
+from transzero_jax.inference.figures import overlay
+from transzero_jax.inference.scoring import task_loader
+from transzero_jax.inference.storage import load
+from transzero_jax.methods import method_of
 from transzero_jax.pipeline import loaders
-from transzero_jax.pipeline.tasks import read_task
+from transzero_jax.pipeline.inputs import Inputs
+from transzero_jax.pipeline.tasks import describe, task_of
 from transzero_jax.report import figures
-from transzero_jax.storage import load
-from transzero_jax.training.run_folder import Record, RunFolder
+from transzero_jax.runs.folder import Record, RunFolder
 
 THUMBNAIL = 160
 
 
-def write_report(folder: Path, task: Task | None = None) -> None:
-    """Writes report.html, one file with its pictures inside. `task` is read again unless it is given."""
-    run = RunFolder(folder)
-    config, classifier = run.config(), load(folder)
-    results, task = Results(read_json(folder / "results.json")), task or read_task(config.data)
-    tested = results["scored_on"] == "test"
-    scored, photos, classes, calibration = load_scores(folder / f"{'scores' if tested else 'validation'}.safetensors")
-    unchanged = task.table.names == classifier.table.names and photos.max() < len(task.labels)
-    if not (unchanged and np.array_equal(task.labels[photos], classes[scored.labels])):
-        raise InputError(f"{task.name} has changed since {folder} was trained on it. Restore it, or train again.")
+def write_page(run: RunFolder, inputs: Inputs | None) -> None:
+    flat, classifier, results = run.settings(), load(str(run)), Results(run.results())
+    inputs = inputs or Inputs(method_of(flat), task_of(flat), run.started_with().get("backbone"))
+    if run.changed(inputs.fingerprints()):
+        raise InputError(f"{inputs.task.name} has changed since {run} was trained on it. Restore it, or train again.")
+    results |= {"data": describe(inputs.config.data), "backbone": files.bare(results["backbone"])}
+    task, tested = inputs.task, results["scored_on"] == "test"
+    kept = run.path / ("scores.safetensors" if tested else "validation.safetensors")
+    scored, photos, classes, calibration = load_scores(kept)
     truth, guessed = classes[scored.labels], classes[scored.predictions(calibration)]
     unseen = photos[~scored.seen[scored.labels]]
 
@@ -48,18 +50,18 @@ def write_report(folder: Path, task: Task | None = None) -> None:
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
     )
     page = environment.get_template("report.html").render(
-        name=config.name,
+        name=flat["name"],
         results=results,
         tested=tested,
         histories=_histories(run.records()),
         curve=results["H"] is not None and _embed(figures.curve_figure(scored, calibration)),
         classes=_by_class(task, truth, guessed, classes[scored.seen]),
         confusions=_confusions(task, photos, truth, guessed),
-        **_inner_views(classifier, task, unseen, config.data.cache),
-        settings=flatten(config.to_dict()),
+        **_inner_views(classifier, task, unseen, flat["data.cache"]),
+        shows_photos=task.features is None,
+        settings={key: files.bare(value) if isinstance(value, str) else value for key, value in used(flat).items()},
     )
-    with atomic(folder / "report.html") as partial:
-        partial.write_text(page, "utf-8", "replace")
+    files.write_bytes(run.path / "report.html", page.encode("utf-8", "replace"))
 
 
 def _embed(picture: Figure | np.ndarray) -> str:
@@ -100,15 +102,15 @@ def _confusions(task: Task, photos: Indices, truth: Indices, guessed: Indices) -
             "guess": task.table.names[b],
             "count": count,
             "of": int((truth == a).sum()),
-            "photos": [_thumbnail(task, i) for i in photos[(truth == a) & (guessed == b)][:3]],
-            "example": [_thumbnail(task, i) for i in np.flatnonzero(task.labels == b)[:1]],
+            "photos": _thumbnails(task, photos[(truth == a) & (guessed == b)][:3]),
+            "example": _thumbnails(task, np.flatnonzero(task.labels == b)[:1]),
         }
         for (a, b), count in collections.Counter(zip(truth[wrong], guessed[wrong], strict=True)).most_common(6)
     ]
 
 
-def _thumbnail(task: Task, index: int) -> str:
-    return _embed(load_pixels(task.photos[index], THUMBNAIL))
+def _thumbnails(task: Task, photos: Indices) -> list[str]:
+    return [] if task.features else [_embed(load_pixels(task.photos[i], THUMBNAIL)) for i in photos]
 
 
 def _inner_views(classifier: Classifier, task: Task, photos: Indices, cache: bool) -> dict[str, Any]:
@@ -117,24 +119,23 @@ def _inner_views(classifier: Classifier, task: Task, photos: Indices, cache: boo
     samples = [group[:15] for group in groups.values()]
     chosen, colours = np.concatenate(samples), np.repeat(range(len(samples)), list(map(len, samples)))
     firsts = np.flatnonzero(np.diff(colours, prepend=-1))[:4]
-    load_features = loaders.feature_loader(
-        [task.photos[i] for i in chosen], classifier.loaded_backbone, classifier.image_size, cache
-    )
+    load_features = task_loader(classifier, task, chosen, cache)
 
     def look(features: Any) -> Any:
         outputs = classifier.apply(features, classifier.table.matrix)
-        return outputs.stages, outputs.attributes, outputs.attention
+        return classifier.stages(features), outputs.attributes, outputs.attention
 
     stages, attributes, attention = loaders.gather(look, load_features, np.arange(len(chosen)), "report")
     maps = []
-    for row in () if attention is None else firsts:
+    for row in () if attention is None or task.features else firsts:
         index, scores, weights = chosen[row], attributes[row], attention[row]
         pixels = load_pixels(task.photos[index], THUMBNAIL, classifier.loaded_backbone.crops)
-        top = {task.table.attributes[i]: figures.overlay(pixels, weights[i]) for i in np.argsort(-scores)[:5]}
+        top = {task.table.attributes[i]: overlay(pixels, weights[i]) for i in np.argsort(-scores)[:5]}
         maps.append([(task.table.names[task.labels[index]], _embed(pixels)), *((k, _embed(v)) for k, v in top.items())])
-    order = sorted(stages, key=STAGES.index) if len(chosen) >= 4 else []
+    depth = ("backbone", "encoder", "decoder", "scores")
+    order = sorted(stages, key=lambda stage: [stage.endswith(end) for end in depth], reverse=True)
     return {
         "maps": maps,
-        "tsne": {stage: _embed(figures.tsne_figure(stages[stage], colours)) for stage in order},
+        "tsne": {stage: _embed(figures.tsne_figure(stages[stage], colours)) for stage in order if len(chosen) >= 4},
         "legend": {task.table.names[c]: to_hex(figures.class_colour(i)) for i, c in enumerate(groups)},
     }

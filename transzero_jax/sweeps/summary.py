@@ -3,20 +3,19 @@
 import dataclasses
 import html
 import io
-import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from transzero_jax.config.defaults import flatten
+from transzero_jax import files
+from transzero_jax.config.settings import flatten
 from transzero_jax.evaluation.results import Results
-from transzero_jax.files import atomic
-from transzero_jax.predictions import printable, write_csv
-from transzero_jax.remote import is_remote, reach
+from transzero_jax.inference.predictions import printable, write_csv
 from transzero_jax.sweeps.plan import Plan
 
 RANKED_BY = "validation.AUSUC"
+# What tells each of a sweep's own files from another of that name.
+_MARKS = {"summary.csv": b"\xef\xbb\xbftrial,seeds,", "summary.png": b"Software\0Matplotlib"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,10 +48,17 @@ class Summary:
         return f"<pre>{html.escape(str(self))}</pre>"
 
 
-def summarise(plan: Plan, folder: str) -> Summary:
+def check_folder(folder: Any) -> None:
+    """Refuses a folder where the summary would replace someone's file. A sweep's plot is never without its table."""
+    for name, mark in _MARKS.items():
+        own = (folder / "summary.csv").exists()
+        files.keep_foreign(folder / name, mark if own else b"\0no mark\0", "Move it, or give another --workdir.")
+
+
+def summarise(plan: Plan, folder: Any) -> Summary:
     """Writes summary.csv and summary.png. Test scores are shown, but only validation ranks."""
     finished = {
-        label: [result for trial in trials if not trial.error and (result := _read(f"{trial.run}/results.json"))]
+        label: [trial.run.results() for trial in trials if not trial.error and trial.run.is_finished()]
         for label, trials in plan.trials.items()
     }
     validated = any("validation" in result for results in finished.values() for result in results)
@@ -73,21 +79,7 @@ def summarise(plan: Plan, folder: str) -> Summary:
 
         write_csv(table := io.StringIO(), [list(rows[0]), *(list(row.values()) for row in ranked)])
         sweep_figure(rows, columns).savefig(plot := io.BytesIO(), format="png")
-        _write(f"{folder}/summary.csv", table.getvalue().encode("utf-8-sig"))
-        _write(f"{folder}/summary.png", plot.getvalue())
+        files.write_bytes(folder / "summary.csv", table.getvalue().encode("utf-8-sig"))
+        files.write_bytes(folder / "summary.png", plot.getvalue())
     failed = [trial for trials in plan.trials.values() for trial in trials if trial.error]
-    return Summary(ranked, columns, [f"{trial.config.name}: {trial.error}" for trial in failed])
-
-
-def _read(place: str) -> dict[str, Any] | None:
-    with reach(place) as (files, path):
-        return json.loads(files.cat_file(path)) if files.exists(path) else None
-
-
-def _write(place: str, content: bytes) -> None:
-    if is_remote(place):
-        with reach(place) as (files, path):
-            files.pipe_file(path, content)
-    else:
-        with atomic(Path(place).expanduser()) as partial:
-            partial.write_bytes(content)
+    return Summary(ranked, columns, [f"{trial.method.config.name}: {trial.error}" for trial in failed])

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
-from ml_collections import ConfigDict
 
-from transzero_jax.layers.basic import unit
-from transzero_jax.models.vaegan import VAEGAN, Dense
-from transzero_jax.training.losses import Batch, Scalar
-from transzero_jax.training.step import Context, Numbers, State
+from transzero_jax.losses import Scalar
+from transzero_jax.methods import Batch
+from transzero_jax.methods.vaegan import VAEGAN, Dense
+from transzero_jax.nn import unit
+from transzero_jax.training.step import Context, HParams, TrainState, step_key
 
 CRITIC_STEPS, CLASSIFIER_EPOCHS = 5, 25
 # Without a floor, a critic that is flat for a while drives the penalty's weight so low that it then explodes.
@@ -36,33 +36,33 @@ class Adversarial:
     """`settings` is `config.generator`."""
 
     nets: VAEGAN
-    settings: ConfigDict
+    settings: Any
 
     def _optimizer(self, network: str) -> optax.GradientTransformation:
         prefix = {"loop": "feedback_", "decoder": "decoder_"}.get(network, "")
-        return optax.adam(self.settings[f"{prefix}learning_rate"], 0.5)
+        return optax.adam(getattr(self.settings, f"{prefix}learning_rate"), 0.5)
 
     def _run(self, params: Any, method: str, *arguments: Any) -> Any:
         return self.nets.apply({"params": params}, *arguments, method=method)
 
-    def initial_state(self, seed: Int[Array, ""]) -> State:
+    def initial_state(self, seed: Int[Array, ""]) -> TrainState:
         x, z = jnp.zeros((1, self.nets.features)), jnp.zeros((1, self.nets.attributes))
         params = self.nets.init(jax.random.key(seed), x, z)["params"]
         networks = ("encoder", "generator", "critic", "decoder", "loop")
         optimizers = {network: self._optimizer(network).init(_own(params, network)) for network in networks}
-        return State(jnp.zeros((), jnp.int32), params, optimizers | {"penalty": jnp.float32(10)})
+        return TrainState(jnp.zeros((), jnp.int32), params, optimizers | {"penalty": jnp.float32(10)})
 
-    def _descend(self, state: State, networks: list[str], objective: Any) -> tuple[State, dict[str, Scalar]]:
+    def _update(self, state: TrainState, networks: list[str], objective: Any) -> tuple[TrainState, dict[str, Scalar]]:
         """One Adam step of each of `networks`. `objective` gives a total and its terms."""
         chosen = {name: value for network in networks for name, value in _own(state.params, network).items()}
         gradients, terms = jax.grad(lambda own: objective(state.params | own), has_aux=True)(chosen)
-        params, optimizers = dict(state.params), dict(state.optimizer)
+        params, optimizers = dict(state.params), dict(state.opt_state)
         for network in networks:
             updates, optimizers[network] = self._optimizer(network).update(
                 _own(gradients, network), optimizers[network]
             )
             params |= optax.apply_updates(_own(params, network), updates)
-        return State(state.step, params, optimizers), terms
+        return TrainState(state.step, params, optimizers), terms
 
     def _reconstruct(self, params: Any, x: Rows, z: Rows, key: PRNGKeyArray, feedback: bool) -> tuple[Rows, Scalar]:
         """The VAE's logits for `x`, and its KL term."""
@@ -71,10 +71,12 @@ class Adversarial:
         kl = (mean**2 + jnp.exp(log_variance) - 1 - log_variance).sum(-1).mean() / 2
         return self._run(params, "generate", noise, z, self.settings.delta if feedback else None), kl
 
-    def _critic_step(self, feedback: bool, state: State, batch: tuple[Rows, Rows, PRNGKeyArray]) -> tuple[State, Any]:
+    def _critic_step(
+        self, feedback: bool, state: TrainState, batch: tuple[Rows, Rows, PRNGKeyArray]
+    ) -> tuple[TrainState, Any]:
         (x, z, key), settings = batch, self.settings
         if self.nets.feedback:
-            state, _ = self._descend(
+            state, _ = self._update(
                 state, ["decoder"], lambda p: (settings.beta * reconstruction(self._run(p, "decode", x)[0], z), {})
             )
         latent_key, mixing_key = jax.random.split(key)
@@ -85,19 +87,21 @@ class Adversarial:
             slopes = jax.grad(lambda y: self._run(params, "criticise", y, z).sum())(between)
             penalty = ((jnp.sqrt((slopes**2).sum(-1) + 1e-12) - 1) ** 2).mean()
             distance = (self._run(params, "criticise", x, z) - self._run(params, "criticise", fake, z)).mean()
-            total = settings.gamma * (state.optimizer["penalty"] * penalty - distance)
+            total = settings.gamma * (state.opt_state["penalty"] * penalty - distance)
             return total, {"wasserstein": distance, "penalty": penalty}
 
-        return self._descend(state, ["critic"], objective)
+        return self._update(state, ["critic"], objective)
 
-    def _round(self, feedback: bool, state: State, xs: Array, zs: Array, key: PRNGKeyArray) -> tuple[State, Any]:
+    def _round(
+        self, feedback: bool, state: TrainState, xs: Array, zs: Array, key: PRNGKeyArray
+    ) -> tuple[TrainState, Any]:
         """Critic and decoder steps on fresh batches, and then one generator step on the last."""
         keys, x, z, settings = jax.random.split(key, CRITIC_STEPS + 1), xs[-1], zs[-1], self.settings
         state, critics = jax.lax.scan(functools.partial(self._critic_step, feedback), state, (xs, zs, keys[1:]))
         critics = jax.tree.map(jnp.mean, critics)
         factor = jnp.select([critics["penalty"] > 1.05, critics["penalty"] < 1.001], [1.1, 1 / 1.1], 1)
-        weight = jnp.maximum(state.optimizer["penalty"] * factor, LEAST_PENALTY)
-        state = state._replace(optimizer=state.optimizer | {"penalty": weight})
+        weight = jnp.maximum(state.opt_state["penalty"] * factor, LEAST_PENALTY)
+        state = state._replace(opt_state=state.opt_state | {"penalty": weight})
 
         def objective(params: Any) -> tuple[Scalar, dict[str, Scalar]]:
             logits, kl = self._reconstruct(params, x, z, keys[0], feedback)
@@ -110,18 +114,21 @@ class Adversarial:
             return total, terms | critics | {"total": total}
 
         joint = self.nets.feedback and settings.joint_decoder
-        return self._descend(state, ["encoder", "generator"] + ["loop"] * feedback + ["decoder"] * joint, objective)
+        trained = {"encoder": True, "generator": True, "loop": feedback, "decoder": joint}
+        return self._update(state, [network for network, takes_part in trained.items() if takes_part], objective)
 
-    def step(self, state: State, batch: Batch, context: Context, numbers: Numbers) -> tuple[State, dict[str, Scalar]]:
+    def step(
+        self, state: TrainState, batch: Batch, context: Context, hparams: HParams
+    ) -> tuple[TrainState, dict[str, Scalar]]:
         """TF-VAEGAN has feedback in the second half of each epoch."""
         size = self.settings.batch_size
         xs, zs = (
             rows[: CRITIC_STEPS * size].reshape(CRITIC_STEPS, size, -1)
             for rows in (batch.inputs, unit(context.class_attributes)[batch.labels])
         )
-        rounds = [functools.partial(self._round, feedback) for feedback in (False, True)[: 1 + self.nets.feedback]]
+        rounds = [functools.partial(self._round, feedback) for feedback in sorted({False, self.nets.feedback})]
         second_half = 2 * (state.step % context.epoch_steps) // context.epoch_steps
-        state, terms = jax.lax.switch(second_half, rounds, state, xs, zs, numbers.key(state.step))
+        state, terms = jax.lax.switch(second_half, rounds, state, xs, zs, step_key(hparams["seed"], state.step))
         return state._replace(step=state.step + 1), terms
 
     def classifier(
@@ -143,7 +150,7 @@ class Adversarial:
             x = jnp.concatenate([x, *self._run(params, "decode", x)], -1)
         layer, optimizer = Dense(len(classes)), optax.adam(settings.classifier_learning_rate, 0.5)
 
-        def descend(carried: Any, rows: Int[Array, " B"]) -> tuple[Any, None]:
+        def update(carried: Any, rows: Int[Array, " B"]) -> tuple[Any, None]:
             def loss(weights: Any) -> Scalar:
                 return optax.softmax_cross_entropy_with_integer_labels(layer.apply(weights, x[rows]), y[rows]).mean()
 
@@ -153,5 +160,5 @@ class Adversarial:
         size, weights = min(settings.samples, len(x)), layer.init(start_key, x[:1])
         orders = jax.vmap(lambda k: jax.random.permutation(k, len(x)))(jax.random.split(order_key, CLASSIFIER_EPOCHS))
         batches = orders[:, : len(x) // size * size].reshape(-1, size)
-        (weights, _), _ = jax.lax.scan(descend, (weights, optimizer.init(weights)), batches)
+        (weights, _), _ = jax.lax.scan(update, (weights, optimizer.init(weights)), batches)
         return {"softmax": weights["params"]} | _own(params, "decoder")

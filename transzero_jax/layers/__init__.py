@@ -1,1 +1,0 @@
-"""The one attention, normalisation and dropout that every model and backbone shares."""

@@ -1,0 +1,109 @@
+"""A trained model, and its files: model.json, which names the method, and weights.safetensors."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from flax.traverse_util import flatten_dict
+from jaxtyping import Bool
+
+from transzero_jax import files
+from transzero_jax.backbones import Backbone, load_backbone
+from transzero_jax.config.settings import defaults, nest, used
+from transzero_jax.data.tables.table import ClassTable, Space
+from transzero_jax.errors import InputError
+from transzero_jax.methods.method import Method, Variables, method_of
+from transzero_jax.runs import formats
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """All that training leaves. `backbone` is None for a model of features, or a name that is not loaded yet."""
+
+    method: Method
+    variables: Variables
+    table: ClassTable
+    seen: Bool[np.ndarray, " C"]
+    calibration: float
+    temperature: float
+    image_size: int
+    backbone: Backbone | str | None
+
+
+def save_model(model: Model, folder: Any, portable: bool = False) -> None:
+    """A frozen backbone is named, not copied. A `portable` model names no path of this machine."""
+    backbone, table, name = model.backbone, model.table, files.bare if portable else str
+    backbone = load_backbone(backbone) if isinstance(backbone, str) else backbone
+    tensors = {"model": model.variables, "classes": {"values": table.values, "units": np.float32(table.units)}}
+    if backbone and backbone.tuned:
+        tensors["backbone"] = backbone.params
+    if table.space:
+        tensors["space"] = {"basis": table.space.basis}
+    settings = used(model.method.flat)
+    description = {
+        "format": formats.FORMAT,
+        "method": model.method.name,
+        "settings": {key: value for key, value in settings.items() if _shapes_the_model(key)},
+        "backbone": backbone
+        and {
+            "name": name(backbone.files.label if portable and backbone.files.folder else backbone.files.pinned),
+            "fingerprint": backbone.fingerprint,
+            "statistics": np.asarray(backbone.network.statistics).tolist(),
+        },
+        "image_size": model.image_size,
+        "preprocessing": "stretch" if backbone and not backbone.crops else "crop",
+        "precision": model.method.config.precision,
+        "calibration": model.calibration,
+        "temperature": model.temperature,
+        "classes": table.names,
+        "seen": model.seen.tolist(),
+        "attributes": table.attributes,
+        "class_vectors": table.space and name(table.space.source),
+    }
+    files.write_tensors(folder / "weights.safetensors", flatten_dict(tensors, sep="/"))
+    files.write_json(folder / "model.json", description)
+
+
+def _shapes_the_model(key: str) -> bool:
+    return key.partition(".")[0] not in ("name", "seed", "precision", "data", "backbone", "train", "loss")
+
+
+def load_model(folder: Any) -> dict[str, Any]:
+    """The fields of the `Model` in `folder`. Nothing in it is run as code."""
+    try:
+        stored = formats.model_description(formats.read_versioned(folder / "model.json"))
+        tensors = nest(formats.model_tensors(files.read_tensors(folder / "weights.safetensors"), stored), "/")
+        settings = defaults(stored["settings"]["model.kind"]) | stored["settings"] | {"precision": stored["precision"]}
+        source = stored["class_vectors"]
+        space = source and Space(_inside(folder, "encoder", source), **tensors["space"])
+        return {
+            "method": method_of(settings),
+            "variables": tensors.get("model", {}),
+            "table": ClassTable(
+                tuple(stored["classes"]), tuple(stored["attributes"]), **tensors["classes"], space=space
+            ),
+            "seen": np.array(stored["seen"]),
+            "backbone": stored["backbone"] and _backbone(folder, stored, tensors.get("backbone")),
+            **{key: stored[key] for key in ("calibration", "temperature", "image_size")},
+        }
+    except KeyError as error:
+        raise InputError(f"The model in {folder} lacks {error}. Restore it from a copy.") from error
+
+
+def _backbone(folder: Any, stored: dict[str, Any], tuned: Any) -> Backbone:
+    name, statistics = stored["backbone"]["name"], stored["backbone"]["statistics"]
+    backbone = load_backbone(
+        _inside(folder, "backbone", name), stored["precision"], stored["preprocessing"], statistics
+    )
+    if backbone.fingerprint != stored["backbone"]["fingerprint"]:
+        raise InputError(
+            f"{backbone.name} has changed since the model in {folder} was trained on it. Restore its files, or as "
+            "the backbone's name in model.json give their folder, or a hub model's NAME@REVISION of that time."
+        )
+    backbone.files.label = name
+    return backbone.with_params(tuned) if tuned else backbone
+
+
+def _inside(folder: Any, part: str, otherwise: str) -> str:
+    """An exported model's own copy of a pretrained one, if it has it."""
+    return str(files.fetched(folder / part)) if (folder / part).is_dir() else otherwise
