@@ -137,11 +137,12 @@ def test_register_tokens(tmp_path):
 
 
 @pytest.mark.hub
-def test_text_encoder():
+@pytest.mark.parametrize("name", ["sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"])
+def test_text_encoder(name):
     import torch
     from transformers import AutoModel, AutoTokenizer
 
-    name, texts = "sentence-transformers/all-MiniLM-L6-v2", ["red", "bill shape curved", "Größe über 5 cm"]
+    texts = ["red", "bill shape curved", "Größe über 5 cm"]
     model, tokenizer = AutoModel.from_pretrained(name), AutoTokenizer.from_pretrained(name)
     theirs = [model(**tokenizer(each, return_tensors="pt")).last_hidden_state[0].mean(0) for each in texts]
     assert_close(text.encode(name, texts), torch.stack(theirs))

@@ -55,7 +55,7 @@ def test_every_key_is_documented():
     manual = (ROOT / "docs/configuration.md").read_text()
     ours = [method for method in registry.methods.all().values() if method.__module__.startswith("transzero_jax")]
     keys = {key for method in ours for key in method.declared()}
-    assert not {key for key in keys if f"`{key}`" not in manual and f"`{key.partition('.')[2]}`" not in manual}
+    assert not {key for key in keys if f"`{key}`" not in manual and f"`.{key.partition('.')[2]}`" not in manual}
 
 
 @pytest.mark.parametrize(

@@ -112,8 +112,8 @@ class Backbone:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """A digest of the files that the network was read from, or without any, of its parameters."""
-        leaves = (hashlib.sha256(np.asarray(leaf).tobytes()).digest() for leaf in jax.tree.leaves(self.params))
+        """A digest of the files that the network was read from, or without any, of its name and parameters."""
+        leaves = (np.asarray(leaf).tobytes() for leaf in (self.files.name, *jax.tree.leaves(self.params)))
         return hashlib.sha256(b"".join(self.files.digests() or leaves)).hexdigest()
 
 

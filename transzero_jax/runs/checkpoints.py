@@ -102,7 +102,7 @@ class Checkpoints:
                 log.warning("%s is damaged (%s). It is now %s, and is passed over.", save, damage, aside)
                 save.rename(aside)
                 continue
-            except (OSError, ValueError, MemoryError) as error:
+            except Exception as error:  # Orbax, TensorStore and each kind of bucket have their own
                 raise InputError(
                     f"{save} cannot be read now ({cause(error) or type(error).__name__}), and is left as it is. "
                     "Check the memory and your access, and repeat the command."
