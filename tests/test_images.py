@@ -4,7 +4,7 @@ from PIL import Image
 
 import transzero_jax as tz
 from transzero_jax.data.images import load_pixels
-from transzero_jax.data.sources.folder import expand, photos_in
+from transzero_jax.data.photos import expand, photos_in
 
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(40, 215, (4, 6, 3), np.uint8)).resize(
     (60, 40), Image.BICUBIC
@@ -59,7 +59,7 @@ def test_bad_images_are_named(tmp_path):
     (tmp_path / "text.jpg").write_text("hello")
     (tmp_path / "huge.ppm").write_bytes(b"P6 13000 13000 255\n")
     (tmp_path / "huger.ppm").write_bytes(b"P6 60000 60000 255\n")
-    faults = {"cut.jpg": "is a broken", "text.jpg": "is a broken", "huge.ppm": "has over", "huger.ppm": "has over"}
+    faults = {"cut.jpg": "is a broken", "text.jpg": "is not a", "huge.ppm": "has over", "huger.ppm": "has over"}
     for name, fault in (faults | {"absent.jpg": "cannot be read"}).items():
         with pytest.raises(tz.InputError, match=f"{name} {fault}"):
             load_pixels(tmp_path / name, 32)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from transzero_jax.config.settings import Setting
     from transzero_jax.data.arrays import task_from_arrays
     from transzero_jax.data.sources import register_source
-    from transzero_jax.data.tables.table import read_table
+    from transzero_jax.data.tables import read_table
     from transzero_jax.errors import InputError, Preempted
     from transzero_jax.inference.authors import from_authors
     from transzero_jax.inference.classifier import Classifier
@@ -35,7 +35,7 @@ _NAMES = {
     "config.settings": ("Setting",),
     "data.arrays": ("task_from_arrays",),
     "data.sources": ("register_source",),
-    "data.tables.table": ("read_table",),
+    "data.tables": ("read_table",),
     "errors": ("InputError", "Preempted"),
     "inference.authors": ("from_authors",),
     "inference.classifier": ("Classifier",),

@@ -13,7 +13,7 @@ from transzero_jax.config.checks import check
 from transzero_jax.config.defaults import as_config, complete
 from transzero_jax.config.fitting import fit_config
 from transzero_jax.config.loading import override
-from transzero_jax.data.sources.folder import read_groups
+from transzero_jax.data.photos import read_collection
 from transzero_jax.data.task import Task
 from transzero_jax.errors import InputError
 from transzero_jax.evaluation.results import Results
@@ -73,7 +73,7 @@ def fit(
     callbacks: Sequence[Callback] = (),
     report: bool = True,
 ) -> Results:
-    """Trains on `photos`, a folder for each class or "tfds:NAME", and the table `attributes`.
+    """Trains on `photos`, a folder, a zip or "tfds:NAME", and the table `attributes`.
 
     Without a table, classes are described by their names, and the file `classes` may name more of them.
     `unlabelled` is a folder of photos of the classes that have none, for transductive training.
@@ -86,9 +86,9 @@ def fit(
     if run.is_begun() and run.settings()["data.source"] == "folder":  # a later release's recipe may differ
         config = as_config(run.settings())
     else:
-        groups, changes = read_groups(str(photos)), {"class_vectors": not attributes, "transductive": unlabelled}
+        found, changes = read_collection(str(photos)), {"class_vectors": not attributes, "transductive": unlabelled}
         variants = ",".join(["best", *(variant for variant, wanted in changes.items() if wanted)])
-        config = fit_config(variants, sum(map(len, groups.values())), len(groups), cpu.active())
+        config = fit_config(variants, *found.training_size, cpu.active())
     config.name = name
     config.data.update(
         source="folder", root=str(photos), table=str(attributes or classes or ""), unlabelled=str(unlabelled or "")

@@ -37,7 +37,28 @@ def train(args: Arguments) -> None:
 def fit(args: Arguments) -> None:
     """Train on your own photos, and a table of attributes or just the classes' names."""
     more = {"classes": args.classes, "unlabelled": args.unlabelled, "callbacks": [tz.SaveOnSigterm()]}
-    _show_run(tz.fit(args.photos, args.attributes, args.workdir, args.overrides, **more), args)
+    overrides = {f"data.{key}": value for key, value in _reading(args).items()} | args.overrides
+    _show_run(tz.fit(args.photos, args.attributes, args.workdir, overrides, **more), args)
+
+
+def inspect(args: Arguments) -> None:
+    """Show how a table and photos are understood, before any training."""
+    from transzero_jax.data import inspection
+
+    print(*map(printable, inspection.inspect(args.photos, args.attributes, **_reading(args))), sep="\n")
+
+
+def _reading(args: Arguments) -> dict[str, str]:
+    """The options that say how to read a table, as `read_table` takes them."""
+    given = {"columns": "; ".join(args.column), "sheet": args.sheet, "layout": args.layout}
+    return {key: value for key, value in given.items() if value}
+
+
+def _classes(args: Arguments) -> Any:
+    """The table of `--classes`, with those options."""
+    from transzero_jax.data.tables import TableFile
+
+    return args.classes and TableFile(args.classes, **_reading(args))
 
 
 def sweep(args: Arguments) -> list[str]:
@@ -62,13 +83,13 @@ def evaluate(args: Arguments) -> None:
 
         config = as_config(RunFolder(args.run).settings() | args.overrides)
     alpha = config.model.alpha if config and "model.alpha" in args.overrides else None
-    _show_run(tz.evaluate(args.run, config, args.photos, args.classes, alpha=alpha), args)
+    _show_run(tz.evaluate(args.run, config, args.photos, _classes(args), alpha=alpha), args)
 
 
 def predict(args: Arguments) -> list[str]:
     """Label photos, with the model's classes or any new table of them."""
     errors, started = [], False
-    for prediction in tz.load(args.run).stream(args.images, args.classes, args.top_k):
+    for prediction in tz.load(args.run).stream(args.images, _classes(args), args.top_k):
         if prediction.error:
             errors.append(prediction.error)
         elif args.csv:
@@ -85,7 +106,7 @@ def predict(args: Arguments) -> list[str]:
 def explain(args: Arguments) -> None:
     """Show where the model finds a photo's attributes, and which ones decided."""
     output = args.output or f"{Path(args.image).stem}-explained.png"
-    explanation = tz.load(args.run).explain(args.image, args.classes, args.top_k)
+    explanation = tz.load(args.run).explain(args.image, _classes(args), args.top_k)
     explanation.save(output)
     print(explanation, f"Attention maps: {output}", sep="\n")
 
@@ -131,15 +152,24 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--quiet", action="store_true", help="show no progress bars")
         if action in (train, fit, sweep):
             sub.add_argument("--workdir", metavar="DIR", help="a folder or gs:// path to write (default: under runs/)")
-        else:
+        elif action is not inspect:
             sub.add_argument("run", metavar="RUN", help="a run's folder, or an exported model")
         if configurable:
             sub.add_argument("--json", action="store_true", help="print the scores as JSON")
         if action in (predict, explain, evaluate):
             sub.add_argument("--classes", metavar="TABLE", help="classes to use in place of the model's own")
+        if action in (fit, inspect, predict, explain, evaluate):
+            kinds = "read a column as number, flag, words, text or ignored, or as the class names (class)"
+            sub.add_argument("--column", action="append", default=[], metavar="HEADING=KIND", help=kinds)
+            sub.add_argument("--sheet", help="the workbook's sheet that has the table")
+            sub.add_argument("--layout", help="where the table has its classes: rows, columns, or long")
         return sub
 
     config_help = "a file or a shipped name, and any variants: configs/cub.py:best, or cub:best"
+    photos_help = "a folder or zip with a folder for each class, or with labels.csv; or tfds:NAME"
+    sub = command(inspect)
+    sub.add_argument("photos", metavar="PHOTOS", nargs="?", help=photos_help)
+    sub.add_argument("--attributes", metavar="TABLE", help="CSV, TSV or xlsx with a row for each class")
     sub = command(train)
     sub.add_argument("--config", required=True, help=config_help)
     sub.add_argument("--distributed", action="store_true", help="join the other hosts of a TPU pod or a Slurm job")
@@ -147,7 +177,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--hosts", type=int, metavar="N", help="how many hosts there are")
     sub.add_argument("--host", type=int, metavar="I", help="which of them this is, from 0")
     sub = command(fit)
-    sub.add_argument("photos", metavar="PHOTOS", help="a folder with a folder for each class, or tfds:NAME")
+    sub.add_argument("photos", metavar="PHOTOS", help=photos_help)
     sub.add_argument("--attributes", metavar="TABLE", help="CSV, TSV or xlsx with a row for each class")
     sub.add_argument("--classes", metavar="NAMES", help="without a table: a file of more class names, one a line")
     sub.add_argument("--unlabelled", metavar="DIR", help="photos of the new classes, for transductive training")

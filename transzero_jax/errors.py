@@ -1,7 +1,7 @@
 """The exceptions that callers are meant to catch, and the wording of their messages."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class InputError(ValueError):
@@ -26,6 +26,14 @@ def some(names: Iterable[object], limit: int = 5) -> str:
     listed = [str(name) for name in names]
     rest = f" and {len(listed) - limit} more" if len(listed) > limit else ""
     return ", ".join(listed[:limit]) + rest
+
+
+def all_of(errors: Sequence[InputError], things: str, limit: int = 20) -> InputError:
+    """One error for several `things`: their count, and the first few messages."""
+    if len(errors) == 1:
+        return errors[0]
+    first = f", of which these are the first {limit}" if len(errors) > limit else ""
+    return InputError(f"{len(errors):,} {things} cannot be used{first}. {' '.join(map(str, errors[:limit]))}")
 
 
 class Preempted(Exception):

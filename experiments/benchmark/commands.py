@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 from experiments.benchmark.timing import Row, watch
+from transzero_jax.data.photos import photos_in
 from transzero_jax.data.sources.demo import demo_folder
-from transzero_jax.data.sources.folder import photos_in
 
 COMMAND = ("-c", "from transzero_jax.cli import main; exit(main())")
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from transzero_jax.backbones import text
-from transzero_jax.data.tables.table import name_key, without_number
+from transzero_jax.data.tables.names import name_key, without_number
 from transzero_jax.errors import InputError, some
 
 # AWA2 runs these words together, or misspells them.

@@ -1,1 +1,1 @@
-"""Sources of photos and attributes, each read into a `Task`, and the feature cache."""
+"""Photos and tables, each source of which is read into a `Task`. Nothing here imports JAX."""

@@ -45,6 +45,7 @@ class Task:
     `release` names the split files' edition, and `keypoints` is the folder of CUB's part annotations.
     A task may bring its own `features`, as (regions [N,H,W,F] or None, pooled [N,F]), and then needs no backbone;
     and its own `attribute_vectors`, and then needs no text encoder.
+    `originals` gives for each photo the first of its copies, and `notes` say what the source left out or doubted.
     """
 
     name: str
@@ -57,6 +58,8 @@ class Task:
     keypoints: Path | None = None
     features: tuple[np.ndarray | None, np.ndarray] | None = None
     attribute_vectors: np.ndarray | None = None
+    originals: Indices | None = None
+    notes: tuple[str, ...] = ()
 
     def version(self) -> dict[str, Any]:
         """What tells this split from others."""
@@ -76,8 +79,10 @@ class Task:
         """Validation splits, made of training photos alone, each with other classes held out.
 
         The first is the source's own, if it has one. They are the same for every seed.
+        A photo that is validated on counts once, and none of its copies is trained on.
         """
-        photos = self.split.train
+        originals = np.arange(len(self.labels)) if self.originals is None else self.originals
+        photos = self.split.train[originals[self.split.train] == self.split.train]
         classes = np.unique(self.labels[photos])
         if len(classes) < 4:
             raise InputError(
@@ -89,17 +94,19 @@ class Task:
         if self.validation:
             own = np.unique(self.labels[self.validation[1]])
             order, size = np.concatenate([own, order[~np.isin(order, own)]]), len(own)
-        return [self._fold(classes, np.roll(order, -i * size)[:size], rng) for i in range(count)]
+        return [self._fold(rng.permutation(photos), np.roll(order, -i * size)[:size], originals) for i in range(count)]
 
-    def _fold(self, classes: Indices, held_out: Indices, rng: np.random.Generator) -> Split:
-        groups = by_class(rng.permutation(self.split.train), self.labels)
+    def _fold(self, photos: Indices, held_out: Indices, originals: Indices) -> Split:
+        groups = by_class(photos, self.labels)
+        classes = np.array(list(groups))
         seen = [group for label, group in groups.items() if label not in held_out]
         most = max(MAX_VALIDATION_PHOTOS // len(classes), 1)
         cuts = [np.clip(len(group) // 5, 1, most) if len(group) > 1 else 0 for group in seen]
         if not any(cuts):
-            raise InputError(f"{self.name} has one photo a class, which leaves none for validation. Add photos.")
+            raise InputError(f"{self.name} has one distinct photo a class, and none for validation. Add photos.")
+        kept, train = np.concatenate([group[cut:] for group, cut in zip(seen, cuts, strict=True)]), self.split.train
         return Split(
-            train=np.sort(np.concatenate([group[cut:] for group, cut in zip(seen, cuts, strict=True)])),
+            train=np.sort(train[np.isin(originals[train], kept) & np.isin(self.labels[train], self.labels[kept])]),
             test_seen=np.sort(np.concatenate([group[:cut] for group, cut in zip(seen, cuts, strict=True)])),
             test_unseen=np.sort(np.concatenate([groups[label][:most] for label in held_out])),
             classes=classes,
@@ -107,11 +114,11 @@ class Task:
 
     def check(self, source: object) -> None:
         """Refuses splits that leak. `source` is the file to blame."""
-        split, mend = self.split, "Restore the file, or correct the split."
+        split, fix = self.split, "Correct the split."
         counts = np.bincount(np.concatenate([split.train, split.test]))
         if len(repeated := np.flatnonzero(counts > 1)):
             raise InputError(
-                f"{source}: the splits overlap, in {some((self.photos[i] for i in repeated.tolist()), 1)}. {mend}"
+                f"{source}: the splits overlap, in {some((self.photos[i] for i in repeated.tolist()), 1)}. {fix}"
             )
         pairs = {
             "are both seen and unseen": np.intersect1d(self.labels[split.train], self.labels[split.test_unseen]),
@@ -123,7 +130,7 @@ class Task:
             pairs["are in both training and validation"] = np.intersect1d(*(self.labels[p] for p in self.validation))
         for fault, classes in pairs.items():
             if len(classes):
-                raise InputError(f"{source}: classes {some(self.table.names[c] for c in classes)} {fault}. {mend}")
+                raise InputError(f"{source}: classes {some(self.table.names[c] for c in classes)} {fault}. {fix}")
 
 
 def by_class(photos: Indices, labels: Indices) -> dict[int, Indices]:

@@ -15,8 +15,8 @@ from PIL import Image
 
 from transzero_jax.backbones import Backbone, load_backbone
 from transzero_jax.data.images import AnyImage, Photo, load_pixels
-from transzero_jax.data.sources.folder import expand
-from transzero_jax.data.tables.table import ClassTable, find_class, read_table
+from transzero_jax.data.photos import expand
+from transzero_jax.data.tables import ClassTable, find_class, read_table
 from transzero_jax.errors import InputError
 from transzero_jax.evaluation.metrics import NOT_FINITE
 from transzero_jax.inference.explanation import Explanation, explain
@@ -89,7 +89,7 @@ class Classifier(Model):
         if self.table.space:
             table = extend(self.table, self.table.space, source)
         else:
-            table = dataclasses.replace(read_table(source, self.table.attributes), units=self.table.units)
+            table = read_table(source, like=self.table)
         self.method.check_classes(self.variables, table)
         return table, np.array([i is not None and self.seen[i] for i in find_class(table.names, self.table.names)])
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from transzero_jax.data.sources.folder import label_photos
-from transzero_jax.data.tables.table import ClassTable
+from transzero_jax.data.tables import ClassTable, TableFile
 from transzero_jax.data.task import Indices, Task
 from transzero_jax.errors import InputError
 from transzero_jax.evaluation.metrics import Scored
@@ -23,7 +23,9 @@ from transzero_jax.pipeline import loaders
 def score_folder(classifier: Classifier, photos: str, classes: Any = None) -> Results:
     """On labelled photos, among the model's classes or those of the table `classes`."""
     table, seen = classifier.classes(classes)
-    found, labels = label_photos(photos, table.names, classes if isinstance(classes, str) else "The class table")
+    found, labels = label_photos(
+        photos, table.names, classes if isinstance(classes, str | TableFile) else "The class table"
+    )
     load = loaders.live_loader(found, classifier.loaded_backbone, classifier.image_size)
     return _score(classifier, bare(photos), load, labels, table, seen)
 

@@ -34,7 +34,9 @@ def save_model(model: Model, folder: Any, portable: bool = False) -> None:
     """A frozen backbone is named, not copied. A `portable` model names no path of this machine."""
     backbone, table, name = model.backbone, model.table, files.bare if portable else str
     backbone = load_backbone(backbone) if isinstance(backbone, str) else backbone
-    tensors = {"model": model.variables, "classes": {"values": table.values, "units": np.float32(table.units)}}
+    schema, arrays = table.stored()
+    classes = {"values": table.values, "units": np.float32(table.units)}
+    tensors = {"model": model.variables, "classes": classes, "schema": arrays}
     if backbone and backbone.tuned:
         tensors["backbone"] = backbone.params
     if table.space:
@@ -58,6 +60,7 @@ def save_model(model: Model, folder: Any, portable: bool = False) -> None:
         "classes": table.names,
         "seen": model.seen.tolist(),
         "attributes": table.attributes,
+        "schema": schema,
         "class_vectors": table.space and name(table.space.source),
     }
     files.write_tensors(folder / "weights.safetensors", flatten_dict(tensors, sep="/"))
@@ -76,12 +79,11 @@ def load_model(folder: Any) -> dict[str, Any]:
         settings = defaults(stored["settings"]["model.kind"]) | stored["settings"] | {"precision": stored["precision"]}
         source = stored["class_vectors"]
         space = source and Space(_inside(folder, "encoder", source), **tensors["space"])
+        table = ClassTable(tuple(stored["classes"]), tuple(stored["attributes"]), **tensors["classes"], space=space)
         return {
             "method": method_of(settings),
             "variables": tensors.get("model", {}),
-            "table": ClassTable(
-                tuple(stored["classes"]), tuple(stored["attributes"]), **tensors["classes"], space=space
-            ),
+            "table": table.restored(stored.get("schema", {}), tensors.get("schema", {})),
             "seen": np.array(stored["seen"]),
             "backbone": stored["backbone"] and _backbone(folder, stored, tensors.get("backbone")),
             **{key: stored[key] for key in ("calibration", "temperature", "image_size")},

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 from tqdm.auto import tqdm
 
+from transzero_jax.errors import InputError, all_of
+
 T = TypeVar("T")
 R = TypeVar("R")
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -37,12 +39,21 @@ def lagged(results: Iterable[T]) -> Iterator[T]:
 
 
 def each_photo(label: str, work: Callable[[T], R], photos: Sequence[T]) -> list[R]:
-    """`work` on every photo, in threads and with a progress bar."""
-    results: list[R] = []
+    """`work` on every photo, in threads and with a progress bar. All the photos that it refuses are named at once."""
+
+    def attempt(photo: T) -> R | InputError:
+        try:
+            return work(photo)
+        except InputError as error:
+            return InputError(str(error))  # without its traceback, which holds the photo's bytes
+
+    results: list[Any] = []
     with progress(label, len(photos), "photo") as bar:
-        for chunk in prefetch(lambda part: [work(photo) for photo in part], chunks(photos, 32), THREADS):
+        for chunk in prefetch(lambda part: list(map(attempt, part)), chunks(photos, 32), THREADS):
             results += chunk
             bar.update(len(chunk))
+    if faults := [result for result in results if isinstance(result, InputError)]:
+        raise all_of(faults, "photos")
     return results
 
 

@@ -14,6 +14,7 @@ FORMAT = 2
 # (key, value in a run that was begun in format 1, value that the same command gives now). The run keeps its own.
 CHANGED_DEFAULTS = {
     ("model.kind", "transzero", "transzero_avt"),
+    ("data.reading", 1, 2),
     ("data.statistics", "listed", "backbone"),
     ("data.statistics", "imagenet", "backbone"),
 }
@@ -44,6 +45,7 @@ def run_settings(stored: Mapping[str, Any]) -> Flat:
     if "data.statistics" in flat:
         return defaults(flat["model.kind"]) | flat
     flat |= {"model.kind": _kind(stored["model"]), "data.statistics": _statistics(flat["data.preprocessing"])}
+    flat["data.reading"] = 1
     flat = defaults(flat["model.kind"]) | {key: flat[key] for key in held(flat["model.kind"]) if key in flat}
     return defaults(flat["model.kind"]) | used(flat)  # format 1 also kept settings that it ignored
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from transzero_jax.data.inspection import summary
 from transzero_jax.data.task import Split, Task
 from transzero_jax.errors import InputError
 from transzero_jax.evaluation.metrics import Scored
@@ -59,6 +60,8 @@ def run_trials(
             log.info("%s holds this run, finished.", trial.run)
         if pending := [trial for trial, state in states.items() if state != "finished"]:
             _ = inputs.vectors  # any fault in them is found before the slow part
+            for line in summary(task):
+                log.info("%s", line)
             inputs.prepare(check="new" in states.values())
             for trial in pending:
                 trial.run.start(trial.method.flat, facts)

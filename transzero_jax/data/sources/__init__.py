@@ -7,8 +7,20 @@ from transzero_jax import registry
 from transzero_jax.data.task import Task
 
 Source = Callable[[Any], Task]
+TITLE = "{name} in {root}"
 
 
-def register_source(name: str) -> Callable[[Source], Source]:
-    """A decorator that lets `data.source` name a function from `config.data` to a `Task`."""
-    return registry.sources.register(name)
+def register_source(name: str, title: str = TITLE) -> Callable[[Source], Source]:
+    """A decorator that lets `data.source` name a function from `config.data` to a `Task`.
+
+    `title` is what results call the data. `data.features_only` tells the function that there is no backbone.
+    """
+
+    def add(source: Any) -> Source:
+        source.title = title
+        return registry.sources.register(name)(source)
+
+    return add
+
+
+from transzero_jax.data.sources import benchmarks, demo, folder, given, imagenet  # noqa: E402, F401  (they register)

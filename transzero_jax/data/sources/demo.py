@@ -4,16 +4,24 @@ import csv
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from transzero_jax.data.sources import register_source
 from transzero_jax.data.sources.birds import TRAITS, draw_bird
-from transzero_jax.data.sources.xlsa17 import read_xlsa17
+from transzero_jax.data.sources.xlsa17 import read_xlsa17, with_attribute_names
 from transzero_jax.data.task import Task
 from transzero_jax.files import cache_home
 from transzero_jax.parallel.threads import each_photo
 
 SEEN, UNSEEN, PHOTOS, TEST_SEEN = 60, 10, 10, 2
+
+
+@register_source("demo", title="demo birds")
+def read_demo(data: Any = None) -> Task:
+    folder = demo_folder()
+    return with_attribute_names(read_xlsa17("demo birds", folder, [folder / "images"]), folder / "attributes.txt")
 
 
 def demo_folder() -> Path:
@@ -29,11 +37,6 @@ def demo_folder() -> Path:
         finally:
             shutil.rmtree(aside, ignore_errors=True)
     return folder
-
-
-def read_demo() -> Task:
-    folder = demo_folder()
-    return read_xlsa17("demo birds", folder, folder / "images", folder / "attributes.txt")
 
 
 def _write(folder: Path) -> None:

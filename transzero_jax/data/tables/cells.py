@@ -1,106 +1,173 @@
-"""A CSV, TSV or xlsx file as rows of text, and what a cell's text means as a number."""
+"""What one cell's text means: unknown, yes or no, a quantity, a date or some words."""
 
-import csv
-import io
-import itertools
-import math
+import functools
 import re
-import zipfile
-from pathlib import Path
+import unicodedata
+from typing import NamedTuple
 
-from transzero_jax.errors import InputError
+DASHES = frozenset(("", "-", "--", "---"))
+_UNKNOWN = DASHES | {
+    *("?", "??", "???", ".", "..", "...", "*", "na", "n/a", "n.a", "<na>", "nan", "nat", "null", "nd", "n.d", "n/d"),
+    *("unknown", "unk", "not known", "no data", "not available", "not applicable", "not recorded", "missing", "tbd"),
+    *("variable", "varies", "various", "sometimes", "maybe", "unclear", "uncertain", "unsure", "yes/no", "y/n"),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "-999", "-9999", "-999.0", "-9999.0"),
+}
+TICKS = frozenset("x✓✔☑✅√●•×")
+_YES = {*TICKS, "+", "yes", "y", "true", "t", "present", "ja", "oui", "si", "sí", "sim", "wahr", "vrai", "да"}
+_NO = {*"✗✘❌☐○", "no", "n", "false", "f", "absent", "none", "nein", "non", "não", "falsch", "faux", "нет"}
+FLAGS = dict.fromkeys((*_YES, "1", "1.0"), 1.0) | dict.fromkeys((*_NO, "0", "0.0"), 0.0)
 
-MAX_BYTES = 100_000_000
-MAX_ROWS = 50_000
-MAX_COLUMNS = 5_000
+# Each unit's spellings, and its size in the first unit of its dimension.
+_SIZES = {
+    "length": {
+        "m meter metre": 1.0,
+        "km": 1e3,
+        "cm centimeter centimetre": 1e-2,
+        "mm millimeter millimetre": 1e-3,
+        "μm um": 1e-6,
+        'in inch inches "': 0.0254,
+        "ft foot feet '": 0.3048,
+    },
+    "mass": {
+        "g gram gr": 1.0,
+        "mg": 1e-3,
+        "kg kilo kilogram": 1e3,
+        "t tonne": 1e6,
+        "lb pound": 453.59237,
+        "oz ounce": 28.349523125,
+    },
+    "time": {
+        "d day": 1.0,
+        "s sec second": 1 / 86400,
+        "minute": 1 / 1440,
+        "h hr hour": 1 / 24,
+        "wk week": 7.0,
+        "mo month": 365.25 / 12,
+        "yr y year": 365.25,
+    },
+    "volume": {"l liter litre": 1.0, "dl": 0.1, "cl": 1e-2, "ml": 1e-3},
+    "speed": {"m/s": 1.0, "km/h kph kmh": 1 / 3.6, "mph": 0.44704},
+    "share": {"% percent": 1.0},
+}
+_UNITS = {
+    spelling: (spellings.split()[0], dimension, size)
+    for dimension, sizes in _SIZES.items()
+    for spellings, size in sizes.items()
+    for spelling in spellings.split()
+}
 
-Rows = list[list[str]]
-_YES = dict.fromkeys(("yes", "y", "true", "ja", "oui", "si", "sí", "wahr", "vrai", "✓", "✔"), 1.0)
-_WORDS = _YES | dict.fromkeys(("no", "n", "false", "nein", "non", "falsch", "faux", "✗", "✘"), 0.0)
-_NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?)\s*(%?)")
+_NUMBER = r"[+-]?(?:\d{1,3}(?:[ ']\d{3})+(?:[.,]\d+)?|\d+(?:[.,]\d+)*\.?|[.,]\d+)(?:e[+-]?\d{1,3})?"
+_UNIT = r"[%\"'$€£¥]|°? ?[^\W\d_]{1,12}[23]?(?:/[^\W\d_]{1,6}[23]?)?|°"
+_ABOUT = r"(?:(?:[~≈<>≤≥]=?|ca?\.?|about|approx\.?|approximately|around|up to|over|under) ?)?"
+_QUANTITY = re.compile(
+    rf"{_ABOUT}(?P<money>[$€£¥])? ?(?P<low>{_NUMBER})\+? ?(?P<first>{_UNIT})??"
+    rf"(?: ?(?:-|to|or|~|\.\.+|;|, ) ?[$€£¥]?(?P<high>{_NUMBER})\+?| ?(?:±|\+/-) ?{_NUMBER})? ?(?P<last>{_UNIT})?"
+)
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = "|".join(_MONTHS)
+_DATE = re.compile(
+    r"\d{4}[-/](\d\d?)[-/](\d\d?)(?:[ t][\d:.+z-]+)?|(\d\d?)[/.](\d\d?)[/.](?:\d\d|\d{4})"
+    rf"|(\d\d?)[- .]+({_MONTH})(?:[- ]\d{{2,4}})?|({_MONTH})[- ](\d\d?)"
+)
+_PLAIN_FORMS = str.maketrans(
+    dict.fromkeys("−–—‐‑", "-") | {"’": "'", "”": '"', "\ufe0f": None, "\u200b": None, "\0": None}
+)
 
 
-def number(cell: str) -> float | None:
-    """A number with a decimal point or comma, a percentage, or yes or no. None for anything else."""
-    text = cell.lower().replace("\N{MINUS SIGN}", "-")
-    if match := _NUMBER.fullmatch(text):
-        value = float(match[1].replace(",", ".")) / (100 if match[2] else 1)
-        return value if math.fabs(value) < 1e15 else None
-    return _WORDS.get(text)
+class Quantity(NamedTuple):
+    """A number, or the middle of a range. `unit` is "" for a bare number."""
+
+    value: float
+    unit: str
 
 
-def count_numbers(rows: Rows) -> int:
-    return sum(number(cell) is not None for row in rows for cell in row)
+@functools.lru_cache(100_000)
+def tidy(cell: str) -> str:
+    """A cell in lower case and plain characters, without a full stop or a list's brackets. The rest read this."""
+    text = " ".join(unicodedata.normalize("NFKC", cell).translate(_PLAIN_FORMS).replace("\n", ";").lower().split())
+    if len(text) > 1 and text[0] + text[-1] in ("[]", "{}"):
+        text = re.sub(r" ?, ?", ", ", text[1:-1].replace("'", "").replace('"', "")).strip()
+    return text.removesuffix(".") if text.strip(".") else text
 
 
-def read_rows(path: Path) -> Rows:
-    """The file's cells, stripped of spaces. Empty rows stay, so that rows keep their numbers."""
-    if not path.is_file():
-        raise InputError(f"{path} is not a file. Give a CSV, TSV or xlsx table with a row for each class.")
-    _limit(path, path.stat().st_size, MAX_BYTES, "bytes")
-    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
-        raise InputError(f"{path} is in a format that is not read. Save it as xlsx or CSV.")
-    return _read_workbook(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _read_text(path)
+def is_unknown(text: str) -> bool:
+    return text in _UNKNOWN
 
 
-def _limit(path: Path, amount: int, limit: int, unit: str) -> None:
-    if amount > limit:
-        raise InputError(f"{path} has over {limit:,} {unit}, which is the limit. Give a smaller table.")
+def unit_of(text: str) -> str:
+    """The usual spelling of a unit, such as "lb" for "pounds". One that is not known only loses its plural."""
+    singular = text.removesuffix("s") if len(text) > 2 else text
+    return (_UNITS.get(text) or _UNITS.get(singular) or (singular.replace(" ", ""),))[0]
 
 
-def _read_text(path: Path) -> Rows:
-    import charset_normalizer
+def dimension(unit: str) -> str:
+    """What a unit measures. One that is not known measures only itself."""
+    return _UNITS[unit][1] if unit in _UNITS else unit
 
-    decoded = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if decoded is None:
-        raise InputError(f"{path} is not text in a known encoding. Save it as CSV UTF-8.")
-    text = str(decoded).lstrip("\N{ZERO WIDTH NO-BREAK SPACE}")
 
-    def parse(delimiter: str, limit: int) -> Rows:
-        rows = []
-        for row in itertools.islice(
-            csv.reader(io.StringIO(text, None), delimiter=delimiter, skipinitialspace=True), limit
-        ):
-            _limit(path, len(row), MAX_COLUMNS, "columns")
-            rows.append([cell.strip() for cell in row])
-        return rows
+def convert(value: float, unit: str, to: str) -> float | None:
+    """`value` in another unit, or None if the two measure different things."""
+    if unit == to:
+        return value
+    if unit in _UNITS and to in _UNITS and dimension(unit) == dimension(to):
+        return value * _UNITS[unit][2] / _UNITS[to][2]
+    return None
 
-    def numbers_with(delimiter: str) -> int:
-        start = csv.reader(io.StringIO(text[:100_000], None), delimiter=delimiter, skipinitialspace=True)
-        return count_numbers([[cell.strip() for cell in row] for row in start])
 
+def split_unit(heading: str) -> tuple[str, str]:
+    """A heading's name and its unit: "Height (in)" and "mass_g" give ("Height", "in") and ("mass", "g")."""
+    match = re.fullmatch(r"(.+?)(?: ?[(\[](?:in )?(.{1,12})[)\]]|(?:,? in |, |[ _.])(\S{1,12}))", heading[:200])
+    unit = unit_of(tidy(match[2] or match[3])) if match else ""
+    return (match[1], unit) if match and unit in _UNITS else (heading, "")
+
+
+@functools.lru_cache(100_000)
+def quantity(text: str, decimal: str = ".") -> Quantity | None:
+    """A number or a range, with its unit, or None. `decimal` is the mark that makes 1.200 or 1,200 a fraction."""
+    if len(text) > 60 or not (match := _QUANTITY.fullmatch(text)) or date(text):
+        return None
+    unit = unit_of(match["last"] or match["first"] or match["money"] or "")
+    low, high = _number(match["low"], decimal), _number(match["high"] or match["low"], decimal)
+    if low is not None and match["first"]:
+        low = convert(low, unit_of(match["first"]), unit) if match["high"] or not match["last"] else None
+    if low is None or high is None or max(abs(low), abs(high)) >= 1e15:
+        return None
+    return Quantity((low + high) / 2, unit)
+
+
+def _number(text: str, decimal: str) -> float | None:
+    text = text.replace(" ", "").replace("'", "").removesuffix(".")
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", text):
+        return float(text.replace(",", ".") if decimal in text else re.sub("[.,]", "", text))
+    if grouped := re.fullmatch(r"[+-]?[1-9]\d{0,2}([.,])(?:\d{2,3}\1)*\d{3}(?:(?!\1)[.,]\d+)?", text):
+        text = text.replace(grouped[1], "")
     try:
-        rows = parse(max("\t;|,", key=numbers_with), MAX_ROWS + 1)
-    except csv.Error as error:
-        raise InputError(f"{path} is not a table ({error}). Check its quotes, or save it again as CSV.") from error
-    _limit(path, len(rows), MAX_ROWS, "rows")
-    return rows
+        return float(text.replace(",", "."))
+    except ValueError:
+        return None
 
 
-def _read_workbook(path: Path) -> Rows:
-    import openpyxl
+def date(text: str) -> tuple[int, int] | None:
+    """A date's day and month, in either order: the ends of the range that a spreadsheet may have made it of."""
+    if not (match := _DATE.fullmatch(text)):
+        return None
+    first, second = (int(part) if part.isdigit() else _MONTHS.index(part) + 1 for part in match.groups() if part)
+    return first, second
 
-    sheets: dict[str, Rows] = {}
-    try:
-        with zipfile.ZipFile(path) as zipped:
-            _limit(path, sum(entry.file_size for entry in zipped.infolist()), 5 * MAX_BYTES, "bytes once unpacked")
-        with path.open("rb") as file:
-            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-                if sheet.sheet_state != "visible":
-                    continue
-                sheet.reset_dimensions()  # the stated size is often wrong
-                rows = sheets[sheet.title] = []
-                for index, row in enumerate(sheet.iter_rows(values_only=True), 1):
-                    cells = ["" if cell is None else str(cell).strip() for cell in row]
-                    if any(cells):
-                        _limit(path, index, MAX_ROWS, "rows")
-                        _limit(path, max(i for i, cell in enumerate(cells, 1) if cell), MAX_COLUMNS, "columns")
-                    rows.append(cells[:MAX_COLUMNS] if any(cells) else [])
-    except InputError:
-        raise
-    except Exception as error:  # openpyxl reports a damaged file by many kinds of error
-        raise InputError(f"{path} is not a readable workbook ({error}). Save it again as xlsx or CSV.") from error
-    tables = [title for title, rows in sheets.items() if sum(count_numbers([row]) > 0 for row in rows[:100]) > 1]
-    if len(tables) > 1:
-        raise InputError(f"{path} has tables on sheets {tables[0]!r} and {tables[1]!r}. Keep or show only one.")
-    return sheets[tables[0]] if tables else max(sheets.values(), key=lambda rows: count_numbers(rows[:100]), default=[])
+
+def words(text: str) -> tuple[str, ...]:
+    """The distinct words or phrases of a list such as "black, white or rusty brown"."""
+    if is_unknown(text):
+        return ()
+    parts = (part.strip(" .'\"") for part in re.split(r"[,;|/&、](?![^()]{0,40}\))|(?<= )(?:and|or|\+) ", text))
+    return tuple(dict.fromkeys(part for part in parts if not is_unknown(part)))
+
+
+def type_of(cell: str) -> str:
+    """Which of "unknown", "number", "flag" and "words" a cell looks like, by itself."""
+    text = tidy(cell)
+    if is_unknown(text):
+        return "unknown"
+    if text.replace(".", "", 1).isdecimal() or quantity(text) or date(text):
+        return "number"
+    return "flag" if text in FLAGS else "words"

@@ -1,25 +1,23 @@
 """The table of classes and their attributes."""
 
-import csv
 import dataclasses
-import io
-import logging
-import os
+import functools
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from transzero_jax.data.tables.cells import Rows, count_numbers, number, read_rows
-from transzero_jax.errors import InputError, some
+from transzero_jax.data.tables import headings
+from transzero_jax.data.tables.cells import is_unknown, split_unit, tidy, words
+from transzero_jax.data.tables.columns import Column, Kind
+from transzero_jax.data.tables.names import find_class, find_heading, name_key
+from transzero_jax.data.tables.schema import Schema
+from transzero_jax.data.tables.sheets import as_text
+from transzero_jax.errors import InputError, suggest
 
-CLASS_HEADINGS = ("class", "class name", "classname", "classes", "label", "name", "species", "category")
-_PROSE_HEADINGS = ("note", "remark", "comment", "description", "source")
-_SERIAL_HEADINGS = ("", "id", "class id", "index", "#", "no", "no.", "nr", "nr.", "row", "unnamed: 0")
+Cell = float | bool | tuple[str, ...] | str | None
 
 
 class Space(NamedTuple):
@@ -29,188 +27,177 @@ class Space(NamedTuple):
     basis: Float[np.ndarray, "A V"]
 
 
+class Attribute(NamedTuple):
+    """Where an attribute comes from: its plain `name`, its `column` and that one's `kind`, and its `word` if any."""
+
+    name: str
+    column: str
+    kind: Kind
+    word: str | None
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class ClassTable:
-    """A row of `values` for each of `names`, and a column for each of `attributes`, in its `units`."""
+    """Classes and what describes them, as `read_table` gives it.
+
+    Attributes:
+        names: the classes.
+        attributes: a name for each number, each flag and each word of a column, such as "wing colour: black".
+        values: [classes, attributes] as read, with NaN for unknown. Models read `matrix`.
+        units: what `matrix` divides by, for a table with no schema.
+        space: set if the values are vectors of the class names.
+        schema: how the columns were read and are scaled. A benchmark's table has none.
+        written: the cells of the columns that are neither numbers nor flags, by heading.
+        notes: what the reader left out, merged or doubted.
+
+    Example:
+        >>> table = read_table({"tiger": {"coat": "orange, black"}, "panda": {"coat": "black, white"}})
+        >>> table.kinds, table.cell("tiger", "coat")
+        ({'coat': 'words'}, ('orange', 'black'))
+    """
 
     names: tuple[str, ...]
     attributes: tuple[str, ...]
     values: Float[np.ndarray, "C A"]
     units: Float[np.ndarray, " A"] | float = 1.0
     space: Space | None = None
+    schema: Schema | None = None
+    written: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"ClassTable({len(self.names)} classes, {len(self.columns)} columns, {len(self.attributes)} attributes)"
 
     @classmethod
     def of_names(cls, names: Sequence[str]) -> "ClassTable":
         """Classes that have no attributes yet."""
         return cls(tuple(names), (), np.zeros((len(names), 0), np.float32))
 
-    @property
+    @functools.cached_property
     def matrix(self) -> Float[np.ndarray, "C A"]:
-        """Z, as models read it."""
-        return (self.values / self.units).astype(np.float32)
+        """Z, as models read it: scaled, and with estimates in place of unknown cells."""
+        return self.schema.matrix(self.values) if self.schema else (self.values / self.units).astype(np.float32)
+
+    @property
+    def known(self) -> Bool[np.ndarray, "C A"]:
+        """Which entries of `matrix` the table gives. The rest are estimates."""
+        return ~np.isnan(self.values)
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.schema.columns if self.schema else tuple(Column(name, "number") for name in self.attributes)
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """Each column's kind: "number", "flag", "words", "text" or "ignored"."""
+        return {column.heading: column.kind for column in self.columns}
+
+    @property
+    def origins(self) -> tuple[Attribute, ...]:
+        """For each attribute, its name in plain words, its column and its kind."""
+        return tuple(
+            Attribute(_plain(name), column.heading, column.kind, word)
+            for column in self.columns
+            for name, word in zip(column.attributes, column.words or (None,), strict=False)
+        )
+
+    @property
+    def descriptions(self) -> tuple[str, ...]:
+        """Each class's free text, or "". Columns of notes serve only where the table has no other text."""
+        texts = [column.heading for column in self.columns if column.kind == "text" and column.heading in self.written]
+        texts = [heading for heading in texts if not headings.says(heading, headings.REMARK)] or texts
+        rows = ([self.written[heading][i] for heading in texts] for i in range(len(self.names)))
+        return tuple(" ".join(cell for cell in row if not is_unknown(tidy(cell))) for row in rows)
+
+    def cell(self, name: str, column: str) -> Cell:
+        """A class's cell as it was read: a float, a bool, a tuple of lower-case words, a str, or None for unknown."""
+        row = self.names.index(name) if name in self.names else find_class([name], self.names)[0]
+        if row is None:
+            raise InputError(f"The table has no class {name!r}. {suggest(name, self.names)}")
+        if (index := find_heading([column], list(self.kinds))[0]) is None:
+            raise InputError(f"The table has no column {column!r}. {suggest(column, self.kinds)}")
+        found = self.columns[index]
+        if found.kind in ("number", "flag"):
+            value = float(self.values[row, self.schema.places[found.heading].start if self.schema else index])
+            if np.isnan(value) or (found.kind == "flag" and value == 0.5):
+                return None
+            return value > 0.5 if found.kind == "flag" else value
+        text = self.written[found.heading][row] if found.heading in self.written else ""
+        if is_unknown(tidy(text)):
+            return None
+        return words(tidy(text)) or None if found.kind == "words" else text
+
+    def take(self, rows: Sequence[int]) -> "ClassTable":
+        """Some of the classes, on the same scale."""
+        written = {heading: [cells[i] for i in rows] for heading, cells in self.written.items()}
+        names = tuple(self.names[i] for i in rows)
+        return dataclasses.replace(self, names=names, values=self.values[list(rows)], written=written)
 
     def sorted(self) -> "ClassTable":
-        rows, columns = (
-            sorted(range(len(n)), key=list(map(name_key, n)).__getitem__) for n in (self.names, self.attributes)
+        """With classes and columns in the order of their names, so that their order in a file changes nothing."""
+        table = self.take(sorted(range(len(self.names)), key=lambda i: name_key(self.names[i])))
+        if not self.schema:
+            return table
+        columns, indices = (
+            sorted(self.columns, key=lambda column: name_key(column.heading)),
+            range(len(self.attributes)),
         )
-        names, attributes = tuple(self.names[i] for i in rows), tuple(self.attributes[j] for j in columns)
-        return ClassTable(names, attributes, self.values[np.ix_(rows, columns)])
+        values = table.values[:, [j for column in columns for j in indices[self.schema.places[column.heading]]]]
+        schema = Schema.fit(columns, values, self.schema.names_heading)
+        return dataclasses.replace(table, attributes=schema.attributes, values=values, schema=schema)
+
+    def merged(self, later: "ClassTable") -> "ClassTable":
+        """With the classes of `later`, which `read_table(source, like=self)` gave.
+
+        New classes come last. For one that is here already, the cells that `later` knows replace the old ones.
+        The schema stays, so no other class's attributes change.
+        """
+        found = find_class(later.names, self.names)
+        new: dict[str, str] = {}
+        for name in (name for name, row in zip(later.names, found, strict=True) if row is None):
+            new.setdefault(name_key(name), name)
+        names, spare = self.names + tuple(new.values()), {key: i for i, key in enumerate(new, len(self.names))}
+        rows = [spare[name_key(name)] if row is None else row for name, row in zip(later.names, found, strict=True)]
+        values = np.full((len(names), len(self.attributes)), np.nan, self.values.dtype)
+        values[: len(self.names)] = self.values
+        if later.attributes:
+            values[rows] = np.where(later.known, later.values, values[rows])
+        written = {}
+        for heading in {**self.written, **later.written}:
+            cells = written[heading] = [*self.written.get(heading, ()), *[""] * len(names)][: len(names)]
+            for row, cell in zip(rows, later.written.get(heading, ()), strict=False):
+                cells[row] = cells[row] if is_unknown(tidy(cell)) else cell
+        schema, notes = later.schema or self.schema, self.notes + later.notes
+        return dataclasses.replace(self, names=names, values=values, schema=schema, written=written, notes=notes)
+
+    def rows(self) -> list[list[str]]:
+        """The table as text, with a header, which reads back as the same cells."""
+        header, cells = ["class"], [self.names]
+        for index, column in enumerate(self.columns):
+            unit = "" if split_unit(column.heading)[1] else column.unit
+            header.append(column.heading)
+            if column.kind in ("number", "flag"):
+                values = self.values[:, self.schema.places[column.heading].start if self.schema else index]
+                cells.append(tuple("?" if np.isnan(v) else f"{as_text(v)} {unit}".strip() for v in values.tolist()))
+            else:
+                cells.append(tuple(self.written.get(column.heading, [""] * len(self.names))))
+        return [header, *map(list, zip(*cells, strict=True))]
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What a model keeps besides names and values, for JSON and as arrays. Ignored cells are not kept."""
+        if not self.schema:
+            return {}, {}
+        about, arrays = self.schema.stored()
+        written = {key: list(cells) for key, cells in self.written.items() if self.kinds.get(key) in ("words", "text")}
+        return about | {"written": written}, arrays
+
+    def restored(self, about: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "ClassTable":
+        """With what `stored` gave."""
+        if not about:
+            return self
+        return dataclasses.replace(self, schema=Schema.restore(about, arrays), written=about["written"])
 
 
-def name_key(name: str) -> str:
-    """A name without its letter case, its Unicode form, and the choice of spaces or underscores."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
-
-
-def find_class(names: Sequence[str], among: Sequence[str]) -> list[int | None]:
-    """Where each of `names` is in `among`. One side may have a serial number, as in "001.Albatross"."""
-    keys = [name_key(name) for name in among]
-    exact, unnumbered = {key: i for i, key in enumerate(keys)}, dict[str, int | None]()
-    for i, key in enumerate(map(without_number, keys)):
-        unnumbered[key] = None if key in unnumbered else i
-    return [exact.get(key, exact.get(without_number(key), unnumbered.get(key))) for key in map(name_key, names)]
-
-
-def without_number(key: str) -> str:
-    return re.sub(r"^\d+\. ?(?=\D)", "", key)
-
-
-def read_table(source: Any, attributes: Sequence[str] | None = None) -> ClassTable:
-    """Reads a file, a {class: {attribute: value}} mapping, a data frame or a `ClassTable`.
-
-    Given `attributes`, it takes just those columns, in that order.
-    """
-    label = "The class table"
-    if isinstance(source, str | os.PathLike):
-        label, rows = str(source), read_rows(Path(source).expanduser())
-    elif isinstance(source, ClassTable):
-        rows = [
-            ["class", *source.attributes],
-            *([n, *map(str, v)] for n, v in zip(source.names, source.values, strict=True)),
-        ]
-    elif isinstance(source, Mapping) and all(isinstance(row, Mapping) for row in source.values()):
-        columns = list(dict.fromkeys(key for row in source.values() for key in row))
-        rows = [["class", *map(str, columns)]]
-        rows += [[str(name), *(str(row.get(key, "")) for key in columns)] for name, row in source.items()]
-    elif hasattr(source, "to_csv"):
-        rows = [[cell.strip() for cell in row] for row in csv.reader(io.StringIO(source.to_csv()))]
-    else:
-        raise InputError("Give the classes as a table's path, a data frame or a {class: {attribute: value}} mapping.")
-    return _Sheet(label, rows).table(attributes)
-
-
-class _Sheet:
-    """Rows of text, taken apart into a header, a column of class names and columns of numbers."""
-
-    def __init__(self, label: str, rows: Rows) -> None:
-        self.label = label
-        width = max(map(len, rows), default=0)
-        filled = {i: row + [""] * (width - len(row)) for i, row in enumerate(rows, 1) if any(row)}
-        top = self._header_row(filled)
-        self.header = filled[top]
-        self.body = {i: row for i, row in filled.items() if i > top and row != self.header}
-        self.columns = [j for j in range(width) if self.header[j] or any(self.cells(j))]
-
-    def cells(self, column: int) -> list[str]:
-        return [row[column] for row in self.body.values()]
-
-    def _header_row(self, rows: dict[int, list[str]]) -> int:
-        """The first full row, if numbers follow it. Titles and notes above it are passed over."""
-        sizes = {i: sum(map(bool, row)) for i, row in rows.items()}
-        wide = [i for i, size in sizes.items() if 2 * size > max(sizes.values())]
-        numeric = (n for n, i in enumerate(wide) if n and 2 * count_numbers([rows[i]]) >= sizes[i] - 1 > 0)
-        if (first := next(numeric, None)) is None:
-            if len(wide) > 1:
-                return wide[0]
-            raise InputError(
-                f"{self.label} holds no table. Give a header of attribute names, and a row for each class."
-            )
-        top = next((i for i in wide[:first] if sizes[i] >= max(sizes[wide[first]] - 1, 3)), wide[first - 1])
-        numbers = [value for value in map(number, rows[top]) if value is not None]
-        if 2 * len(numbers) >= sizes[top] > 2 and set(np.diff(numbers)) != {1}:
-            raise InputError(f"{self.label} has values in row {top}, and no header. Add a row of attribute names.")
-        return top
-
-    def _class_column(self) -> int:
-        text = [
-            j for j in self.columns if 2 * sum(c != "" and number(c) is None for c in self.cells(j)) > len(self.body)
-        ]
-        headings = [name_key(heading) for heading in self.header]
-        named = [j for key in CLASS_HEADINGS for j in self.columns if headings[j] == key]
-        return [*(j for j in named if j in text), *named, *text, self.columns[0]][0]
-
-    def _is_serial(self, column: int) -> bool:
-        cells = self.cells(column)
-        heading = name_key(self.header[column])
-        return heading in _SERIAL_HEADINGS and all(map(str.isdigit, cells)) and len(set(cells)) == len(cells)
-
-    def _is_prose(self, column: int) -> bool:
-        return name_key(self.header[column]).removesuffix("s") in _PROSE_HEADINGS and not count_numbers(
-            [self.cells(column)]
-        )
-
-    def table(self, attributes: Sequence[str] | None) -> ClassTable:
-        of_names = self._class_column()
-        columns = [j for j in self.columns if j != of_names and not (self._is_serial(j) or self._is_prose(j))]
-        self._distinct("row", "class name", dict(zip(self.body, self.cells(of_names), strict=True)))
-        self._distinct("column", "heading", {j + 1: self.header[j] for j in columns})
-        if attributes is None:
-            attributes = [self.header[j] for j in columns]
-        found = {name_key(self.header[j]): j for j in columns}
-        if missing := [name for name in attributes if name_key(name) not in found]:
-            raise InputError(
-                f"{self.label} has no column {some(map(repr, missing))}. Add it, with a value for each class."
-            )
-        columns = [found.pop(name_key(name)) for name in attributes]
-        if found:
-            unused = some(repr(self.header[j]) for j in found.values())
-            logging.getLogger(__name__).warning(
-                "%s: the model was not trained on %s, so it is left out.", self.label, unused
-            )
-        if len(columns) < 2:
-            raise InputError(f"{self.label} has fewer than two attribute columns. Add more, or check its separator.")
-        return ClassTable(tuple(self.cells(of_names)), tuple(attributes), self._values(columns, of_names))
-
-    def _distinct(self, axis: str, what: str, names: dict[int, str]) -> None:
-        first: dict[str, int] = {}
-        for place, name in names.items():
-            if not name:
-                raise InputError(f"{self.label}: {axis} {place} has no {what}. Fill it in, or remove the {axis}.")
-            if (earlier := first.setdefault(name_key(name), place)) != place:
-                raise InputError(
-                    f"{self.label}: {axis}s {earlier} and {place} have the same {what}, {name!r}. Keep one."
-                )
-
-    def _values(self, columns: list[int], of_names: int) -> Float[np.ndarray, "C A"]:
-        def refuse(cell: str, fault: str, among: list[int] = columns) -> InputError:
-            i, j = next((i, j) for i, row in self.body.items() for j in among if row[j] == cell)
-            return InputError(f"{self.label}: row {i} ({self.body[i][of_names]!r}), column {self.header[j]!r} {fault}")
-
-        meaning = {cell: number(cell) for cell in dict.fromkeys(row[j] for row in self.body.values() for j in columns)}
-        for cell, value in meaning.items():
-            if value is None:
-                raise refuse(
-                    cell, f"is {repr(cell[:40]) if cell else 'empty'}. Give a number, a percentage, yes or no."
-                )
-        commas, points = ([cell for cell in meaning if mark in cell] for mark in ",.")
-        grouped = [cell for cell in commas + points if re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell)]
-        if grouped and commas and (points or grouped == commas):
-            raise refuse(
-                grouped[0], f"is {grouped[0]!r}, which may be thousands or a fraction. Use only decimal points."
-            )
-        for j in columns if any("%" in cell for cell in meaning) else ():
-            bare = [cell for cell in self.cells(j) if "%" not in cell and meaning[cell]]
-            if bare and any("%" in cell for cell in self.cells(j)) and number(bare[0] + "%") is not None:
-                raise refuse(bare[0], f"is {bare[0]!r}, among percentages. Write them all with a % sign, or none.", [j])
-        return np.array([[meaning[row[j]] for j in columns] for row in self.body.values()], np.float32)
-
-
-def column_units(values: Float[np.ndarray, "C A"]) -> Float[np.ndarray, " A"]:
-    """What to divide each column by, so that one in grams does not drown those that say yes or no.
-
-    Columns on the table's common scale keep a unit of 1, since their sizes carry meaning.
-    """
-    tops = np.abs(values).max(0)
-    yes_or_no = (np.isin(values, (0, 1)).all(0) & (tops == 1)).mean() >= 0.1
-    common = 1 if yes_or_no else np.quantile(tops, 0.75, method="lower") or 1
-    return np.where(tops > 3 * common, tops / common, 1).astype(np.float32)
+def _plain(name: str) -> str:
+    """`has_bill_shape::dagger` becomes "bill shape: dagger"."""
+    return " ".join(re.sub("^has_(?=.*::)", "", name).replace("::", ": ").replace("_", " ").split())
