@@ -58,6 +58,24 @@ def own_cache(tmp_path_factory):
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_compiling():
+    """Tiny models take far longer to optimise than to run."""
+    optimise(False)
+
+
+@pytest.fixture(autouse=True)
+def real_models_are_optimised(request):
+    optimise(bool(request.node.get_closest_marker("hub")))
+    yield
+    optimise(False)
+
+
+def optimise(on):
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(not on)
+    jax.config.update("jax_disable_most_optimizations", not on)
+
+
 @pytest.fixture(autouse=True)
 def only_loopback(request, monkeypatch):
     """No test can reach a data set's real address, even by mistake."""
