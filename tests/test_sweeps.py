@@ -2,8 +2,11 @@ import csv
 import json
 import logging
 import os
+import re
+import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import jax
 import numpy as np
@@ -12,6 +15,8 @@ from conftest import ROOT, assert_same_model, flags, losses, sigterm, train
 from safetensors.numpy import load_file
 
 import transzero_jax as tz
+from transzero_jax.config.settings import used
+from transzero_jax.methods.eszsl import ESZSL
 from transzero_jax.runs.folder import RunFolder
 from transzero_jax.sweeps.plan import read_plan
 from transzero_jax.training.dispatch import Dispatcher
@@ -23,6 +28,11 @@ GRID = '[{"train.learning_rate": r, "loss.ar": w} for r in (0.02, 0.002) for w i
 def write(folder, trials, config="cub:best", seeds=(0, 1)):
     (folder / "sweep.py").write_text(f"CONFIG = {config!r}\nSEEDS = {seeds}\nTRIALS = {trials}\n")
     return folder / "sweep.py"
+
+
+def frozen(settings):
+    """Those that every method reads."""
+    return {key: value for key, value in settings.items() if key.startswith(("data.", "backbone."))}
 
 
 def assert_same_run(a, b):
@@ -118,3 +128,72 @@ def test_the_papers_sweeps_are_sound(file):
         plan = read_plan(file, ROOT / "unused", config, {})
         assert plan.published.keys() <= plan.trials.keys()
         assert all(len(figures) == len(plan.columns) for figures in plan.published.values())
+
+
+def test_a_failed_trial_keeps_its_traceback_until_it_succeeds(settings, tmp_path, monkeypatch):
+    def out_of_memory(*_):
+        raise MemoryError("no room")
+
+    file, kept = write(tmp_path, '{"a": {}}', "cub:eszsl", 0), tmp_path / "out/a-seed0/error.txt"
+    with monkeypatch.context() as patch:
+        patch.setattr(ESZSL, "solve", out_of_memory)
+        (error,) = tz.sweep(file, tmp_path / "out", overrides=frozen(settings)).errors
+    assert "MemoryError: no room" in error and str(kept) in error
+    assert kept.read_text().startswith("Traceback") and "in out_of_memory" in kept.read_text()
+    assert not tz.sweep(file, tmp_path / "out", overrides=frozen(settings)).errors and not kept.exists()
+
+
+@pytest.mark.parametrize("name", ["summary.csv", "summary.png", "summary.tex"])
+def test_a_sweep_replaces_no_file_but_its_own(refused, settings, tmp_path, name):
+    (mine := tmp_path / "out" / name).parent.mkdir()
+    mine.write_bytes(b"trial,seeds,Software\0Matplotlib")
+    assert str(mine) in refused("sweep", write(tmp_path, "[{}]"), f"--workdir={mine.parent}", *flags(settings))
+    assert list(mine.parent.iterdir()) == [mine] and mine.read_bytes() == b"trial,seeds,Software\0Matplotlib"
+
+
+def test_each_method_gets_only_its_own_settings(tmp_path):
+    file = write(tmp_path, '{v: {"variants": v} for v in ("eszsl", "best", "f_vaegan")}', "cub", 0)
+    shared = {"model.width": 8, "model.class_ridge": 3.0, "generator.width": 16, "train.epochs": 2}
+    plan = read_plan(file, tmp_path / "out", None, shared)
+    assert {label: shared.keys() & used(trial.method.flat) for label, (trial,) in plan.trials.items()} == {
+        "eszsl": {"model.class_ridge"},
+        "best": {"model.width", "model.class_ridge", "train.epochs"},
+        "f_vaegan": {"generator.width", "train.epochs"},
+    }
+    for (trial,) in plan.trials.values():
+        assert all((trial.method.flat.get(key) == shared[key]) == (key in used(trial.method.flat)) for key in shared)
+    with pytest.raises(tz.InputError, match=r"no setting generator\.beta"):
+        read_plan(file, tmp_path / "out", None, {"generator.beta": 1.0})
+
+
+def test_the_latex_table(settings, tmp_path):
+    """It is compiled too, where TeX is installed."""
+    label = r"[a] \input{x} 5% & $_^~#<--"
+    trials = repr({"plain": {}, label: {"train.protocol": "fixed"}})
+    rows = tz.sweep(write(tmp_path, trials, "cub:eszsl"), tmp_path, overrides=frozen(settings)).rows
+    text = (tmp_path / "summary.tex").read_text()
+    assert rf"plain & 2 of 2 & {rows[0]['acc']:.1f} $\pm$ 0.0 & {rows[0]['U']:.1f} $\pm$ 0.0 &" in text
+    assert re.search(r"\\caption\{Mean .* plain: CUB in .* at 16 px; protocol validate\. .* protocol fixed\. ", text)
+    assert r"\input" not in text and r"{[}a{]} \texttt{\char92}input\{x\} 5\% \& \$" in text
+    if shutil.which("pdflatex"):
+        (tmp_path / "paper.tex").write_text(r"\documentclass{article}\begin{document}\input{summary}\end{document}")
+        subprocess.run(["pdflatex", "-halt-on-error", "-interaction=batchmode", "paper"], cwd=tmp_path, check=True)
+
+
+def test_the_documented_logger(settings, tmp_path, monkeypatch):
+    runs = {}
+
+    def init(*, group, name, config, reinit):
+        assert reinit == "create_new" and group == config["name"]
+        run = runs[group, name] = mock.MagicMock()
+        run.__enter__.return_value = run
+        return run
+
+    monkeypatch.setitem(sys.modules, "wandb", mock.Mock(init=init))
+    exec(re.search(r"```python\n([^`]*wandb[^`]*)```", (ROOT / "docs/sweeps.md").read_text())[1], names := {"tz": tz})
+    file = write(tmp_path, '{"a": {"train.epochs": 2}}', "cub:devise")
+    assert not tz.sweep(file, tmp_path, overrides=frozen(settings), callbacks=[names["WandB"]()]).errors
+    assert len(runs) == 4 and all(run.__exit__.call_count == 1 for run in runs.values())
+    for trial in ("a-seed0", "a-seed1"):
+        logged = [call.args[0] for stage in ("validation-1", "final") for call in runs[trial, stage].log.call_args_list]
+        assert [r["loss/total"] for r in logged] == [r["loss/total"] for r in RunFolder(tmp_path / trial).records()]

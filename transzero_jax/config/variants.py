@@ -61,6 +61,7 @@ RECIPES = {
         }
     ),
     "eszsl": Variant({"model.kind": "eszsl", "train.calibration": 0.0}),
+    **{kind: Variant({"model.kind": kind}) for kind in ("ale", "sje", "devise", "sae")},
     "transzero": Variant(
         {"model.kind": "transzero_avt"},
         by={
