@@ -10,7 +10,8 @@ _UNKNOWN = DASHES | {
     *("?", "??", "???", ".", "..", "...", "*", "na", "n/a", "n.a", "<na>", "nan", "nat", "null", "nd", "n.d", "n/d"),
     *("unknown", "unk", "not known", "no data", "not available", "not applicable", "not recorded", "missing", "tbd"),
     *("variable", "varies", "various", "sometimes", "maybe", "unclear", "uncertain", "unsure", "yes/no", "y/n"),
-    *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "-999", "-9999", "-999.0", "-9999.0"),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "inf", "-inf"),
+    *(f"{code}{zeros}" for code in (-999, -9999) for zeros in ("", ".0", ".00")),
 }
 TICKS = frozenset("x✓✔☑✅√●•×")
 _YES = {*TICKS, "+", "yes", "y", "true", "t", "present", "ja", "oui", "si", "sí", "sim", "wahr", "vrai", "да"}
@@ -34,6 +35,7 @@ _SIZES = {
         "kg kilo kilogram": 1e3,
         "t tonne": 1e6,
         "lb pound": 453.59237,
+        "st stone": 6350.29318,
         "oz ounce": 28.349523125,
     },
     "time": {
@@ -63,6 +65,10 @@ _QUANTITY = re.compile(
     rf"{_ABOUT}(?P<money>[$€£¥])? ?(?P<low>{_NUMBER})\+? ?(?P<first>{_UNIT})??"
     rf"(?: ?(?:-|to|or|~|\.\.+|;|, ) ?[$€£¥]?(?P<high>{_NUMBER})\+?| ?(?:±|\+/-) ?{_NUMBER})? ?(?P<last>{_UNIT})?"
 )
+_TWO_UNITS = re.compile(r"(\d+) ?('|[a-z]+) ?(\d+(?:\.\d+)?) ?(\"|[a-z]+)")  # as in 5 ft 9 in
+# Footnote marks; and a remark after a yes, a no or a number, as in "12 cm (4.7 in)".
+_ASIDE = re.compile(r"(?<=[\w)%])(?:\?|[*†‡]{1,3}|(?: ?\[\d{1,3}\]){1,5})$")
+_REMARK = re.compile(r"(yes|no|present|absent|[^()]{0,30}\d[^()]{0,12}) ?\([^()]*\)")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = "|".join(_MONTHS)
 _DATE = re.compile(
@@ -83,11 +89,14 @@ class Quantity(NamedTuple):
 
 @functools.lru_cache(100_000)
 def tidy(cell: str) -> str:
-    """A cell in lower case and plain characters, without a full stop or a list's brackets. The rest read this."""
+    """A cell in lower case and plain characters, without a full stop, a list's brackets or an aside."""
     text = " ".join(unicodedata.normalize("NFKC", cell).translate(_PLAIN_FORMS).replace("\n", ";").lower().split())
     if len(text) > 1 and text[0] + text[-1] in ("[]", "{}"):
         text = re.sub(r" ?, ?", ", ", text[1:-1].replace("'", "").replace('"', "")).strip()
-    return text.removesuffix(".") if text.strip(".") else text
+    text = _ASIDE.sub("", text.removesuffix(".")) if text.strip(".") else text
+    if (match := _REMARK.fullmatch(text)) and ((bare := match[1].strip()) in FLAGS or quantity(bare)):
+        return bare
+    return text
 
 
 def is_unknown(text: str) -> bool:
@@ -124,7 +133,13 @@ def split_unit(heading: str) -> tuple[str, str]:
 @functools.lru_cache(100_000)
 def quantity(text: str, decimal: str = ".") -> Quantity | None:
     """A number or a range, with its unit, or None. `decimal` is the mark that makes 1.200 or 1,200 a fraction."""
-    if len(text) > 60 or not (match := _QUANTITY.fullmatch(text)) or date(text):
+    if len(text) > 60 or date(text):
+        return None
+    if (match := _TWO_UNITS.fullmatch(text)) and (large := unit_of(match[2])) != (small := unit_of(match[4])):
+        whole = convert(float(match[1]), large, small)
+        if whole is not None:
+            return Quantity(whole + float(match[3]), small)
+    if not (match := _QUANTITY.fullmatch(text)):
         return None
     unit = unit_of(match["last"] or match["first"] or match["money"] or "")
     low, high = _number(match["low"], decimal), _number(match["high"] or match["low"], decimal)

@@ -28,6 +28,7 @@ _DECIMAL = {
     )
     for mark, other in (".,", ",.")
 }
+_STRAYS = 0.05  # the share of a column of numbers that may be words, which are then unknown
 _CODES = (-99999, -9999, -999.9, -999, -99, -1, 999, 9999, 99999)
 
 
@@ -71,7 +72,6 @@ class Cells:
         self.text = "\n".join(cells)
         if self.text.count("\n") >= len(cells):
             self.text = "\n".join(cell.replace("\n", "; ") for cell in cells)
-        self.distinct = self.text.split("\n")
         self.odd = collections.Counter(_ODD.findall(f"\n{self.text}\n"))
         if len(cells) < len(self.all):
             counts = zip(self.distinct, np.bincount(self.rows).tolist(), strict=True)
@@ -81,9 +81,18 @@ class Cells:
         self.unit = stated if c.dimension(stated) != stated else c.split_unit(self.heading)[1]
 
     @functools.cached_property
+    def distinct(self) -> list[str]:
+        return self.text.split("\n")
+
+    @functools.cached_property
     def tidied(self) -> dict[str, str]:
         """Each distinct cell, and its tidy text."""
         return {cell: c.tidy(cell) for cell in self.distinct}
+
+    @functools.cached_property
+    def are_counts(self) -> bool:
+        """Whether its numbers are small and whole, so that "none" is zero and not a program's word for unknown."""
+        return not self.unit and not re.search(r"\d{3}|\d[.,]\d|\d ?[^\W\d]", self.text)
 
     def refuse(self, cell: str, fault: str) -> InputError:
         where = self.grid.where(int(np.argmax(self.rows == self.distinct.index(cell))), self.heading)
@@ -165,7 +174,7 @@ def _flag_values(cells: Cells, column: Column) -> Float[np.ndarray, " distinct"]
 def _column_mark(cells: Cells, of_table: str | None) -> str:
     """The mark that makes a fraction of 1.200 or 1,200, as the column, the table or the kind of file shows it."""
     present = [mark for mark in ".," if mark in cells.text]
-    text = cells.text if len(present) > 1 else "\n".join(cells.distinct[:2_000])
+    text = cells.text if len(present) > 1 else "\n".join(cells.text.split("\n", 2_000)[:2_000])
     shown = [mark for mark in ".," if present and _DECIMAL[mark].search(text)]
     if len(shown) == 1:
         return shown[0]
@@ -201,11 +210,19 @@ def _number_values(cells: Cells, column: Column, mark: str) -> Float[np.ndarray,
                 among = "percentages" if "%" in units else some(sorted(units))
                 raise cells.refuse(cell, f"among {among}. Give every number of the column its unit, or none.")
     bare_unit = cells.unit or (min(units) if len(units) == 1 else column.unit)
+    strays = [cell for cell, text in texts.items() if c.type_of(cell) == "words" and text != "none" and cell[0] != "="]
+    if strays and sum(cells.odd[cell] for cell in strays) <= _STRAYS * len(cells.all):
+        cells.grid.notes.append(
+            f"column {cells.heading!r} has {some(repr(cell[:40]) for cell in strays)} among numbers, taken for unknown"
+        )
+        texts |= dict.fromkeys(strays, "?")
     meaning = {cell: _value(cells, column, cell, texts[cell], found[cell], bare_unit) for cell in texts}
     scale = c.convert(1.0, bare_unit, column.unit) or 1.0
-    plain = cells.text.replace(",", ".").split("\n") if mark == "," else cells.distinct
-    meaning = {cell: value / scale for cell, value in meaning.items()}
-    return scale * np.array(list(map(meaning.get, cells.distinct, plain)) if meaning else plain, float)
+    plain = cells.text.replace(mark, ".")
+    if meaning:
+        spelled = {cell: str(value / scale) for cell, value in meaning.items()}
+        plain = "\n".join(map(spelled.get, cells.distinct, plain.split("\n")))
+    return scale * np.fromstring(plain, sep="\n")
 
 
 def _value(cells: Cells, column: Column, cell: str, text: str, found: c.Quantity | None, bare_unit: str) -> float:
@@ -219,7 +236,7 @@ def _value(cells: Cells, column: Column, cell: str, text: str, found: c.Quantity
             )
         found = c.Quantity(sum(ends) / 2, "")
     if found is None:
-        if c.is_unknown(text) or text == "none":
+        if c.is_unknown(text) or (text == "none" and not cells.are_counts):
             return math.nan
         if text in c.FLAGS:
             return c.FLAGS[text]
@@ -251,5 +268,5 @@ def _without_codes(
             unknown = code < 3 * min(low, 0) if code < 0 else code > 10 * high > 0
         if unknown:
             values[values == code] = np.nan
-            cells.grid.notes.append(f"{code:g} in column {cells.heading!r} is taken for unknown")
+            cells.grid.codes.setdefault(code, []).append(repr(cells.heading))
     return values

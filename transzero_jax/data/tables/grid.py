@@ -40,6 +40,7 @@ class Grid:
     decimal: str | None = "."
     units: dict[str, str] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
+    codes: dict[float, list[str]] = dataclasses.field(default_factory=dict)  # that stand for unknown, and where
     names: Sequence[str] = ()
     names_heading: str = ""
 
@@ -70,7 +71,7 @@ def checked(grid: Grid) -> Grid:
     grid.names = [" ".join(unicodedata.normalize("NFC", name).strip("\0").split()) for name in grid.names]
     if "" in grid.names:
         place = f"row {grid.numbers[grid.names.index('')]}" if grid.numbers else "a column"
-        raise InputError(f"{grid.label}: {place} has no class name. Fill it in.")
+        raise InputError(f"{grid.label}: {place} has no class name. Fill it in, or remove it if it is a summary.")
     seen = set()
     for heading, column in zip(grid.headings, grid.columns, strict=True):
         if not heading and not all(map(str.isdecimal, column)):

@@ -64,7 +64,9 @@ def _is_rule(row: Sequence[str]) -> bool:
 
 
 def _bare_names(rows: Rows) -> list[str]:
-    """The names in a plain list, a few of which may have a comma. Empty for a table."""
+    """The names in a plain list, which may be numbered, and a few of which may have a comma. Empty for a table."""
+    if all(len(row) == 2 and row[0] == str(i) and type_of(row[1]) == "words" for i, row in enumerate(rows, 1)):
+        return [row[1] for row in rows]
     lists = [row for row in rows[:SAMPLE] if sum(map(bool, row)) > 1]
     if 2 * len(lists) >= len(rows[:SAMPLE]) or any(type_of(c) in ("number", "flag") for row in lists for c in row):
         return []
@@ -127,7 +129,7 @@ def _drop_footer(body: list[int], rows: Rows, numbers: list[int], hints: Hints) 
         prose = len(cells[0].split()) > 6 or re.match(r"[*†]|(sources?|notes?)\b|.*: ", cells[0], re.IGNORECASE)
         footnote = len(cells) == 1 < sum(map(bool, rows[body[0]])) and (prose or (apart and " " in cells[0]))
         label = next((cell for cell in cells if type_of(cell) == "words"), "")
-        summary = h.says(label, h.SUMMARY) and not any(type_of(cell) == "words" for cell in cells if cell != label)
+        summary = h.says(label, h.SUMMARY) and not any(type_of(c) in ("words", "flag") for c in cells if c != label)
         if not (footnote or summary) or matches(hints.classes, [label]):
             break
         what = "a footnote" if footnote else "a summary"

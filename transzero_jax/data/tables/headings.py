@@ -9,9 +9,9 @@ CLASS_HEADINGS = (
     *("class", "class name", "classname", "classes", "label", "name", "common name", "species", "species name"),
     *("breed", "category", "taxon", "product", "product name", "item", "variety", "english name", "scientific name"),
 )
-IDENTIFIER = r"(.* )?(id|sku|uuid|guid|isbn|ean|gtin|upc|barcode|tsn|taxid)|(id|sku) .*"
-SERIAL = r"|#|index|idx|row|rank|serial|unnamed \d+|(.* )?(no|nr|num|number|code|key|accession)"
-SECOND_NAME = r"(.* )?(names?|synonyms?|latin|scientific|binomial|species|taxon|alias|aka|abbreviation)( .*)?"
+IDENTIFIER = r"(.* )?(id\d?|sku|uuid|guid|isbn|ean|gtin|upc|barcode|tsn|taxid|gbif|itis|ncbi|zip ?code)|(id|sku) .*"
+SERIAL = r"|#|index|idx|row|rank|serial|seq|sequence|unnamed \d+|(.* )?(no|nr|num|number|code|key|accession)"
+SECOND_NAME = r"(.* )?(names?|synonyms?|latin|scientific|binomial|species|taxon|alias|aka|abbreviation)( .*)?|english"
 SOURCE = (
     r"(data |info |image |photo )?(sources?|credits?)|(.* )?(refs?|references?|citations?|authors?|authority"
     r"|urls?|links?|doi|website|observer|recorder|collector|licen[cs]e|(entered|added|checked|recorded) by)"
@@ -26,6 +26,8 @@ SUMMARY = (
     r"(grand |sub ?|column |overall )?(totals?|sum|means?|averages?|avg|median|min|minimum|max|maximum|sd|std|stdev"
     r"|std dev|count|overall|summe|gesamt|mittelwert|moyenne)( of .*| all.*)?"
 )
+TOTALS = ("total", "totals", "grand total", "subtotal", "sub-total", "mean", "average")  # wherever they stand
+GENUS, EPITHET = r"(.* )?genus", r"(.* )?(species|epithet)"
 TRAIT = r"(trait|attribute|variable|feature|character(istic)?|property|predicate|measure(ment)?)s?( name| type)?"
 VALUE = r"(.* )?(value|val|score|state|rating|result)s?"
 UNIT = r"(.* )?units?( name)?"

@@ -11,6 +11,7 @@ from transzero_jax.data.tables.columns import Cells, Column, Kind
 from transzero_jax.data.tables.grid import Grid
 
 MAX_WORDS = 1_000
+_CITATION = r"^(https?://|www\.)| et al\b|^\(?[^\d,]{2,30}(, | \()(1[7-9]|20)\d\d\)?$"
 
 
 def writes_no(grid: Grid) -> bool:
@@ -69,8 +70,8 @@ def _kind_of_cells(cells: Cells, known: collections.Counter[str]) -> Kind:
 def _is_flags(cells: Cells, known: collections.Counter[str]) -> bool:
     if cells.unit or not all(text in c.FLAGS or c.quantity(text) in ((0, ""), (1, "")) for text in known):
         return False
-    plain = (cell for cell in cells.distinct if cell not in cells.odd) if cells.plain else ()
-    if not all(re.fullmatch(r"[01]([.,]0+)?|-9999?(\.0)?", cell) for cell in plain):
+    plain = (cell[0] for cell in re.finditer(".+", cells.text) if cell[0] not in cells.odd) if cells.plain else ()
+    if not all(re.fullmatch(r"[01]([.,]0+)?|-9999?(\.0+)?", cell) for cell in plain):
         return False
     letters = [c.FLAGS[text] for text in known if len(text) == 1 and text.isalpha()]
     return len(letters) == len(set(letters))  # x and y are codes
@@ -96,8 +97,9 @@ def _why_ignored(cells: Cells, kind: Kind, known: collections.Counter[str], clas
         return "it holds identifiers"
     if whole and h.says(heading, h.YEAR) and min(numbers) >= 1500 and max(numbers) <= 2100:
         return "it holds years"
-    links = known and all(text.startswith(("http://", "https://", "www.")) for text in known)
-    if links or (labels and h.says(heading, h.SOURCE)):
+    # A "food source" is a trait, unless its cells are keys such as Smith08.
+    citation = re.compile(r"\d" if h.says(heading, ".* sources?") else _CITATION)
+    if h.says(heading, h.SOURCE) or 2 * sum(n for text, n in known.items() if citation.search(text)) > filled:
         return "it names sources"
     if kind == "words" and distinct and h.says(heading, h.SECOND_NAME):
         return "it holds second names"

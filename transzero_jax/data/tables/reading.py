@@ -189,6 +189,7 @@ def _by_class(
     """One row for each class. Several rows give the mean of their numbers and flags, and all their words."""
     attributes = tuple(name for column in columns for name in column.attributes)
     values = np.concatenate([np.zeros((0, len(grid.names))), *(block.T for block in blocks)]).T
+    grid.notes += [f"{code:g} is taken for unknown in {some(where)}" for code, where in grid.codes.items()]
     groups: dict[str, list[int]] = {}
     for i, name in enumerate(grid.names):
         groups.setdefault(name_key(name), []).append(i)

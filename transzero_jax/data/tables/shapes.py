@@ -56,11 +56,7 @@ def _choose_sheet(label: str, sheets: Sequence[Sheet], hints: Hints) -> tuple[Sh
 
 def _long_columns(grid: Grid, hints: Hints) -> tuple[int, int, int] | None:
     """The columns of classes, traits and values, if the table has a row for each value."""
-
-    def headed(pattern: str) -> list[int]:
-        return [j for j, heading in enumerate(grid.headings) if h.says(heading, pattern)]
-
-    traits, values, count = headed(h.TRAIT), headed(h.VALUE), len(grid.columns[0])
+    traits, values, count = _headed(grid, h.TRAIT), _headed(grid, h.VALUE), len(grid.columns[0])
     if len(grid.columns) == 3 and traits and not values and len(set(grid.columns[traits[0]])) < count:
         values = [max({0, 1, 2} - {traits[0], _class_column(grid, hints, traits[:1])})]
     if traits and values and not matches(hints.columns, [grid.headings[traits[0]]]) and len(grid.columns) > 2:
@@ -72,7 +68,7 @@ def _long_columns(grid: Grid, hints: Hints) -> tuple[int, int, int] | None:
         crossed = len(set(zip(first, second, strict=True))) == count >= 2 * max(len(set(first)), len(set(second)))
         if hints.layout or matches(hints.columns, second) > matches(hints.columns, grid.headings):
             return 0, 1, 2
-        if crossed and not headed(h.OCCASION) and {usual_type(c[:SAMPLE]) for c in (first, second)} == {"words"}:
+        if crossed and not _headed(grid, h.OCCASION) and {usual_type(c[:SAMPLE]) for c in (first, second)} == {"words"}:
             if values or len(set(map(type_of, third[:1000])) - {"unknown"}) > 1:
                 return 0, 1, 2
             raise InputError(
@@ -151,7 +147,8 @@ def _class_column(grid: Grid, hints: Hints, but: Sequence[int] = ()) -> int:
     free = [j for j in range(len(grid.columns)) if j not in but]
     free = [j for j in free if j not in attributes] or free
     keys = {j: heading_key(grid.headings[j]) for j in free}
-    wordy = {j for j in free if usual_type(sorted(set(grid.columns[j][:SAMPLE]))) == "words"}
+    types = {j: usual_type(sorted(set(grid.columns[j][:SAMPLE]))) for j in free}
+    wordy = {j for j in free if types[j] == "words" or (types[j], keys[j]) == ("flag", "class")}  # classes x and y
     aside = {j for j in free if keys[j] and h.says(keys[j], h.IDENTIFIER, h.SERIAL, h.SOURCE, h.DESCRIPTION, h.REMARK)}
     named = {j: h.CLASS_HEADINGS.index(keys[j]) for j in free if keys[j] in h.CLASS_HEADINGS}
     candidates = [j for j in free if j in wordy or j in named or j in aside or j == free[0]]
@@ -180,8 +177,23 @@ def _class_column(grid: Grid, hints: Hints, but: Sequence[int] = ()) -> int:
 
 def _take_names(grid: Grid, hints: Hints) -> None:
     """Takes the class names out of the columns."""
+    _join_binomials(grid, hints)
     index = _class_column(grid, hints)
-    if subtotals := {name for name in set(grid.columns[index]) if name.lower() in ("subtotal", "sub-total")}:
-        grid.keep_rows([i for i, name in enumerate(grid.columns[index]) if name not in subtotals])
-        grid.notes.append("rows of subtotals are left out")
+    names = grid.columns[index]
+    totals = {name for name in set(names) if name.lower() in h.TOTALS and not matches(hints.classes, [name])}
+    if totals and totals != set(names):
+        grid.keep_rows([i for i, name in enumerate(names) if name not in totals])
+        grid.notes.append(f"{some(map(repr, sorted(totals)))} is a summary, not a class, and is left out")
     grid.names, grid.names_heading = grid.columns.pop(index), grid.headings.pop(index)
+
+
+def _join_binomials(grid: Grid, hints: Hints) -> None:
+    """An epithet such as "major" names no species without its genus."""
+    genera, epithets = (_headed(grid, pattern) for pattern in (h.GENUS, h.EPITHET))
+    cells = grid.columns[epithets[0]] if genera and epithets else ()
+    if cells and all(map(str.islower, cells[:SAMPLE])) and not matches(hints.classes, cells):
+        grid.columns[epithets[0]] = list(map(" ".join, zip(grid.columns[genera[0]], cells, strict=True)))
+
+
+def _headed(grid: Grid, pattern: str) -> list[int]:
+    return [j for j, heading in enumerate(grid.headings) if h.says(heading, pattern)]

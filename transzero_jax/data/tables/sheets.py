@@ -3,7 +3,6 @@
 import collections
 import csv
 import dataclasses
-import functools
 import io
 import itertools
 import re
@@ -112,14 +111,11 @@ def _read_text(name: object, content: bytes) -> Sheet:
         separator = max("\t;|,", key=agreement)
         if not agreement(separator) and re.search(r"\S +-?[\d.]+ +-?[\d.]", text[:100_000]):
             separator = " "
-        # Equal cells share one string, in tuples, which the garbage collector passes over. Both save seconds.
-        rows, width, strip = [], 0, functools.lru_cache(None)(str.strip)
+        rows, width = [], 0
         for row in split(text, separator):
-            rows.append(tuple(map(strip, row)))
+            rows.append(tuple(map(str.strip, row)))  # the garbage collector passes over tuples, which saves seconds
             if len(row) > width or not len(rows) % 1000:
                 limit_size(name, len(rows), width := max(width, len(row)))
-                if strip.cache_info().currsize > 30_000:
-                    strip.cache_clear()
     except csv.Error as error:
         raise InputError(f"{name} is not a table ({error}). Check its quotes, or save it again as CSV.") from error
     for number, cells in enumerate(rows if '"' in text else (), 1):
