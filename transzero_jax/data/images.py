@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -11,6 +12,7 @@ from jaxtyping import Real, UInt8
 from PIL import ExifTags, Image
 
 from transzero_jax.errors import InputError, cause
+from transzero_jax.parallel.threads import each_photo
 
 MAX_PIXELS = 150_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM")
@@ -51,6 +53,11 @@ def load_pixels(image: AnyImage, size: int, crop: bool = True) -> UInt8[np.ndarr
         picture = _upright_rgb(picture)
     box = crop_box(*picture.size, size) if crop else None
     return np.asarray(picture.resize((size, size), Image.Resampling.BILINEAR, box))
+
+
+def check_photos(photos: Sequence[Photo]) -> None:
+    """Decodes each photo, and names all the broken ones."""
+    each_photo("checking photos", lambda photo: load_pixels(photo, 16).ndim, photos)
 
 
 def crop_box(width: int, height: int, size: int) -> tuple[float, float, float, float]:

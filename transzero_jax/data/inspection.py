@@ -87,7 +87,10 @@ def _columns(table: ClassTable) -> list[str]:
         return f"{span}, by its logarithm" if schema.logarithmic[j] else span
 
     rows = [("column", "kind", "unknown", "read as")]
-    rows += [(c.heading or '(no heading)', c.kind, str(np.sum(gaps.get(c.heading, 0)) or ""), reading(c)) for c in table.columns]
+    rows += [
+        (c.heading or "(no heading)", c.kind, str(np.sum(gaps.get(c.heading, 0)) or ""), reading(c))
+        for c in table.columns
+    ]
     width = max(len(row[0]) for row in rows)
     return [f"  {name:{width}}  {kind:7}  {unknown:>7}  {read}" for name, kind, unknown, read in rows if table.columns]
 

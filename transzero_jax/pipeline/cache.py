@@ -19,7 +19,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from transzero_jax.backbones import Backbone
-from transzero_jax.data.images import Photo, load_pixels, read_bytes
+from transzero_jax.data.images import Photo, check_photos, load_pixels, read_bytes
 from transzero_jax.errors import InputError
 from transzero_jax.files import atomic, cache_home
 from transzero_jax.nn import Features
@@ -90,9 +90,13 @@ class FeatureCache:
         batches = chunks(missing, batch_size)
         results = lagged(map(self.backbone.extract, prefetch(decode, batches, THREADS)))
         with progress("extracting features", len(missing), "photo") as bar:
-            for indices, features in zip(batches, results, strict=True):
-                self._write(indices, jax.device_get(features))
-                bar.update(len(indices))
+            try:
+                for indices, features in zip(batches, results, strict=True):
+                    self._write(indices, jax.device_get(features))
+                    bar.update(len(indices))
+            except InputError:  # one broken photo seldom comes alone
+                check_photos([self.photos[i] for i in missing])
+                raise
 
     def _write(self, indices: list[int], features: Sequence[Array]) -> None:
         for index, *parts in zip(indices, *features, strict=False):

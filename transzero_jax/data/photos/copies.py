@@ -1,12 +1,15 @@
 """Finding the photos that are copies of one another: resized, saved again, brightened, mirrored or trimmed."""
 
+import hashlib
 import itertools
 from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float, Int, UInt8
 
-from transzero_jax.data.images import Photo, load_pixels
+from transzero_jax import files
+from transzero_jax.data.images import Photo, load_pixels, read_bytes
+from transzero_jax.errors import InputError
 from transzero_jax.parallel.threads import each_photo
 
 Thumbnails = UInt8[np.ndarray, "N 24 24 3"]
@@ -16,6 +19,19 @@ _NEAR, _SAME = 0.78, 0.98  # correlations of edges, for photos of one class and 
 _WINDOW = 512  # each photo is compared with at least this many of like brightness, so time grows linearly
 # What a trimmed copy may keep of each side.
 _SPANS = ((0, 1), (0.03, 0.97), (0.06, 0.94), (0.1, 0.9), (0, 0.9), (0.1, 1))
+
+
+def cached_originals(photos: Sequence[Photo], labels: Int[np.ndarray, " N"]) -> Int[np.ndarray, " N"]:
+    """`find_originals`, kept under the photos' bytes, so that a later sitting of a run decodes none of them."""
+    try:
+        digests = each_photo("reading photos", lambda photo: hashlib.sha256(read_bytes(photo)).digest(), photos)
+    except InputError:
+        return find_originals(photos, labels)  # which names the broken photos along with the unreadable ones
+    key = hashlib.sha256(b"".join(digests) + labels.astype(np.int64).tobytes()).hexdigest()[:32]
+    path = files.cache_home() / "copies" / f"v1-{key}.i64"
+    if not path.exists() or path.stat().st_size != 8 * len(photos):
+        files.write_bytes(path, find_originals(photos, labels).astype(np.int64).tobytes())
+    return np.fromfile(path, np.int64)
 
 
 def find_originals(photos: Sequence[Photo], labels: Int[np.ndarray, " N"]) -> Int[np.ndarray, " N"]:

@@ -71,6 +71,8 @@ def read_benchmark(data: Any) -> Task:
         raise InputError(f"{root} is not a folder. Point data.root at the folder that holds xlsa17/.")
     if benchmark := BENCHMARKS.get(name):
         _fetch(root, name, photos=not features_only, names=not (features_only or own_vectors))
+    elif name in ("APY", "AWA1"):  # their splits and features come with the others'
+        ensure(Archive(SPLITS, "", f"xlsa17/data/{name}"), root)
     elif not splits.is_dir():
         sets = [folder.name for folder in splits.parent.glob("*/")]
         fix = f"Set data.name to a folder there. {suggest(name, sets)}" if sets else "Point data.root above xlsa17/."
@@ -80,11 +82,11 @@ def read_benchmark(data: Any) -> Task:
     task = read_xlsa17(name, splits, folders if benchmark else [root / name, *folders, splits, root], features_only)
 
     values = task.table.values
-    if benchmark and (values.shape[1] == benchmark.attributes or data.reading == 1):  # negative means unknown there
+    signed = (values < 0).mean() > 0.1  # as a sentence's vector is, whose entries have no names
+    if benchmark and (not signed or data.reading == 1):  # in the authors' sets, the few negatives mean unknown
         task = dataclasses.replace(task, table=dataclasses.replace(task.table, values=np.maximum(values, 0)))
     names = _find_names(root, name)
-    signed = (task.table.values < 0).mean() > 0.1  # as a sentence's vector is, whose entries have no names
-    if names and not (signed and len(read_attribute_names(names)) != values.shape[1]):
+    if names and (len(read_attribute_names(names)) == values.shape[1] or not (signed or features_only)):
         return with_attribute_names(task, names)
     if features_only or own_vectors:
         return task

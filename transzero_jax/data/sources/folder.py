@@ -11,7 +11,7 @@ import numpy as np
 
 from transzero_jax.data.images import Photo
 from transzero_jax.data.photos import Collection, photos_in, read_collection
-from transzero_jax.data.photos.copies import find_originals
+from transzero_jax.data.photos.copies import cached_originals, find_originals
 from transzero_jax.data.sources import format1, register_source
 from transzero_jax.data.tables import ClassTable, read_table
 from transzero_jax.data.tables.names import find_class
@@ -27,7 +27,7 @@ def read_folder(data: Any) -> Task:
     else:
         collection = read_collection(data.root)
         table = own_classes(data, collection.names).sorted()
-        task = with_copies(folder_task(data.root, collection, table, data.table))
+        task = with_copies(folder_task(data.root, collection, table, data.table), data.cache)
     seen = task.table.take(np.unique(task.labels[task.split.train]).tolist())
     fixed = ~(np.fmax.reduce(seen.values) > np.fmin.reduce(seen.values))
     if len(fixed) and fixed.all() and len(seen.names) > 1:
@@ -81,9 +81,9 @@ def folder_task(root: str, collection: Collection, table: ClassTable, table_name
     return Task(root, [collection.photos[i] for i in order], labels, table, split, notes=tuple(collection.notes))
 
 
-def with_copies(task: Task) -> Task:
+def with_copies(task: Task, cache: bool = False) -> Task:
     """Marks the copies among the photos, and takes the copies of training photos out of the test part."""
-    originals, split = find_originals(task.photos, task.labels), task.split
+    originals, split = (cached_originals if cache else find_originals)(task.photos, task.labels), task.split
     copies = np.flatnonzero(originals != np.arange(len(originals)))
     leaked = split.test[np.isin(originals[split.test], split.train)]
     found = {

@@ -119,7 +119,7 @@ def convert(value: float, unit: str, to: str) -> float | None:
     if unit == to:
         return value
     if unit in _UNITS and to in _UNITS and dimension(unit) == dimension(to):
-        return value * _UNITS[unit][2] / _UNITS[to][2]
+        return float(f"{value * _UNITS[unit][2] / _UNITS[to][2]:.13g}")  # so that 6 ft is 72 in, exactly
     return None
 
 

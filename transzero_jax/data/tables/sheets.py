@@ -3,6 +3,7 @@
 import collections
 import csv
 import dataclasses
+import functools
 import io
 import itertools
 import re
@@ -10,7 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from transzero_jax.data.tables.cells import quantity
 from transzero_jax.errors import InputError, cause
@@ -111,11 +112,15 @@ def _read_text(name: object, content: bytes) -> Sheet:
         separator = max("\t;|,", key=agreement)
         if not agreement(separator) and re.search(r"\S +-?[\d.]+ +-?[\d.]", text[:100_000]):
             separator = " "
-        rows, width = [], 0
+        # Equal cells share one string, until they prove too varied, in tuples, which the garbage collector passes
+        # over. Both save seconds.
+        shared = functools.lru_cache(None)(str.strip)
+        rows, width, strip = [], 0, cast(Any, shared)
         for row in split(text, separator):
-            rows.append(tuple(map(str.strip, row)))  # the garbage collector passes over tuples, which saves seconds
+            rows.append(tuple(map(strip, row)))
             if len(row) > width or not len(rows) % 1000:
                 limit_size(name, len(rows), width := max(width, len(row)))
+                strip = shared if shared.cache_info().currsize < 30_000 else str.strip
     except csv.Error as error:
         raise InputError(f"{name} is not a table ({error}). Check its quotes, or save it again as CSV.") from error
     for number, cells in enumerate(rows if '"' in text else (), 1):
@@ -134,7 +139,7 @@ def _read_workbook(name: object, content: bytes) -> list[Sheet]:
         for index, about in enumerate(book.sheets_metadata):
             if about.visible != calamine.SheetVisibleEnum.Visible or about.typ != calamine.SheetTypeEnum.WorkSheet:
                 continue
-            sheet = book.get_sheet_by_index(index)
+            sheet = book.get_sheet_by_index(index, load_merged_cells=True)
             limit_size(name, *(sheet.end or (0, 0)))
             rows = [list(map(as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
             for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():

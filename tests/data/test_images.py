@@ -1,3 +1,7 @@
+import io
+import warnings
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -49,10 +53,41 @@ def test_sixteen_bits_and_arrays(tmp_path):
         assert_like(image, PICTURE.convert("L"))
 
 
+@pytest.mark.parametrize("depth", [8, 10, 12, 16, 24, 31])
+def test_deep_grey_is_scaled_by_the_smallest_depth_that_holds_it(tmp_path, depth):
+    grey = np.asarray(PICTURE.convert("L"))
+    Image.fromarray(grey.astype(np.uint16 if depth in (10, 12) else np.int32) << depth - 8).save(tmp_path / "a.tif")
+    assert_like(tmp_path / "a.tif", grey)
+
+
+def test_photos_that_viewers_show():
+    folder = Path(__file__).parent / "photos"
+    assert_like(tiff := folder / "12_bits_in_16.tif", (np.asarray(Image.open(tiff)) >> 4).astype(np.uint8))
+    assert_like(tagged := folder / "exif_ill_typed.jpg", np.rot90(np.asarray(Image.open(tagged)), -1))
+    assert_like(cut := folder / "no_end_marker.jpg", Image.open(io.BytesIO(cut.read_bytes() + b"\xff\xd9")))
+
+
+def test_heic(tmp_path):
+    import pillow_heif
+
+    pillow_heif.from_pillow(PICTURE).save(tmp_path / "a.HEIC", quality=95)
+    assert_like(tmp_path / "a.HEIC", PICTURE, 4)
+
+
+def test_warning_filters_are_left_alone(tmp_path):
+    """Swapping them, even for a moment, is not safe among threads."""
+    PICTURE.save(tmp_path / "a.png")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("catch_warnings", "simplefilter", "filterwarnings"):
+            patch.delattr(warnings, name)
+        assert_like(tmp_path / "a.png", PICTURE)
+
+
 def test_what_is_transparent_becomes_white():
     assert (load_pixels(Image.new("RGBA", (9, 9), (10, 20, 30, 0)), 8) == 255).all()
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_bad_images_are_named(tmp_path):
     PICTURE.save(tmp_path / "whole.jpg")
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "whole.jpg").read_bytes()[:700])

@@ -10,9 +10,9 @@ from PIL import Image
 
 import transzero_jax as tz
 from transzero_jax.data.keypoints import Annotation, read_annotations
-from transzero_jax.data.sources import xlsa17
+from transzero_jax.data.sources import benchmarks, xlsa17
 from transzero_jax.evaluation.parts import PARTS, pcp, peak
-from transzero_jax.pipeline.class_vectors import read_names, with_vectors
+from transzero_jax.pipeline.class_vectors import with_vectors
 
 SHORT = {"train.epochs": 1, "train.batch_size": 500, "model.encoder_layers": 0, "model.self_attention": False}
 
@@ -31,11 +31,11 @@ def stand_in(paths, folder):
     ("name", "names", "tested"), [("SUN", "attributes.mat", 1440), ("AWA2", "predicates.txt", 7913)]
 )
 def test_a_benchmark_runs_from_its_real_files(settings, tmp_path, no_report, name, names, tested):
-    real, layout, root = SHARED / "benchmarks" / name, xlsa17.BENCHMARKS[name], tmp_path / "data"
+    real, layout, root = SHARED / "benchmarks" / name, benchmarks.BENCHMARKS[name], tmp_path / "data"
     for link, target in ((f"xlsa17/data/{name}", real), (layout.attribute_names, real / names)):
         (root / link).parent.mkdir(parents=True)
         (root / link).symlink_to(target)
-    stand_in(xlsa17.read_xlsa17(name, real, root / layout.images, None).photos, tmp_path)
+    stand_in(xlsa17.read_xlsa17(name, real, [root / layout.images]).photos, tmp_path)
     data = {"data.root": root, "data.attribute_vectors": real / "attribute_vectors.npy"}
     results = train(name, settings | SHORT | data, tmp_path / "run")
     split = json.loads((tmp_path / "run/run.json").read_text())["split"]
@@ -77,14 +77,6 @@ def test_class_vectors_keep_their_likenesses(tmp_path):
     )
     np.testing.assert_allclose(table.values @ table.space.basis, vectors, atol=1e-5)
     np.testing.assert_allclose(table.values.T @ table.values, np.diag(np.linalg.svd(vectors)[1] ** 2), atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    "text", ["mint\nPlum\n", "\ufeffClass\r\n\r\n mint \r\nPlum\r\nMINT", "name;a;b\nmint;1;0\nPlum;0;1"]
-)
-def test_a_file_of_names(tmp_path, text):
-    (tmp_path / "names.txt").write_text(text)
-    assert read_names(tmp_path / "names.txt") == ["mint", "Plum"]
 
 
 def test_fit_with_names_alone_and_unlabelled_photos(command, settings, tmp_path, no_report):

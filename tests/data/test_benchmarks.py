@@ -1,19 +1,22 @@
 """Reading and downloading CUB, SUN and AWA2."""
 
 import dataclasses
-import functools
 import http.server
 import shutil
 import threading
+import types
+import zlib
 
 import numpy as np
 import pytest
-from conftest import SHARED
+from conftest import SHARED, train
 
 import transzero_jax as tz
 from transzero_jax.backbones.vectors import clean_name, name_vectors
-from transzero_jax.data.sources import download, xlsa17
+from transzero_jax.config.settings import defaults
+from transzero_jax.data.sources import benchmarks, download
 from transzero_jax.pipeline.sampling import epoch_batches
+from transzero_jax.pipeline.tasks import task_of
 
 PUBLISHED = {
     "CUB": ((7057, 1764, 2967), (150, 50, 312), "attributes.txt", "001.Black_footed_Albatross", "bill shape curved"),
@@ -22,16 +25,20 @@ PUBLISHED = {
 }
 
 
+def read(name, root):
+    return task_of(defaults("transzero") | {"data.source": name, "data.root": str(root)})
+
+
 @pytest.mark.shared
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_real_split_files(name, tmp_path):
     photos, sizes, names, first_folder, first_attribute = PUBLISHED[name]
-    real, layout = SHARED / "benchmarks" / name, xlsa17.BENCHMARKS[name]
+    real, layout = SHARED / "benchmarks" / name, benchmarks.BENCHMARKS[name]
     for link, target in ((f"xlsa17/data/{name}", real), (layout.attribute_names, real / names)):
         (tmp_path / link).parent.mkdir(parents=True)
         (tmp_path / link).symlink_to(target)
     (tmp_path / layout.images).mkdir(parents=True)
-    task = xlsa17.read_benchmark(name, tmp_path)
+    task = read(name, tmp_path)
     split, seen = task.split, task.seen(task.split)
     assert (len(split.train), len(split.test_seen), len(split.test_unseen)) == photos
     assert (seen.sum(), (~seen).sum(), len(task.table.attributes)) == sizes
@@ -68,54 +75,77 @@ def test_word_vector_files(tmp_path, header):
 
 @pytest.fixture
 def served(benchmark, tmp_path, monkeypatch):
-    """CUB's two archives, in miniature, on a loopback server."""
-    folder = tmp_path / "served"
-    shutil.make_archive(folder / "xlsa17", "zip", benchmark, "xlsa17")
-    shutil.move(shutil.make_archive(folder / "cub", "gztar", benchmark / "CUB"), folder / "CUB_200_2011.tgz")
+    """CUB's two archives, in miniature, on a loopback server that sends `most` bytes a request, or its `errors`."""
+    state = types.SimpleNamespace(folder=tmp_path / "served", most=10**9, ranges=True, errors=[], starts=[])
+    shutil.make_archive(state.folder / "xlsa17", "zip", benchmark, "xlsa17")
+    shutil.move(shutil.make_archive(tmp_path / "cub", "gztar", benchmark / "CUB"), state.folder / "CUB_200_2011.tgz")
 
-    class Handler(http.server.SimpleHTTPRequestHandler):
-        def copyfile(self, source, output):
-            output.write(source.read(100 if (folder / "drop the connection").exists() else -1))
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            if state.errors and (status := state.errors.pop(0)):
+                return self.send_error(status)
+            content = (state.folder / self.path[1:]).read_bytes()
+            tag = f'"{zlib.crc32(content)}"'
+            resumes = state.ranges and self.headers["If-Range"] == tag
+            state.starts.append(start := int(self.headers["Range"][6:-1]) if resumes else 0)
+            self.send_response(206 if resumes else 200)
+            self.send_header("Content-Length", str(len(content) - start))
+            self.send_header("ETag", tag)
+            self.end_headers()
+            self.wfile.write(content[start : start + state.most])
 
-    with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=folder)) as server:
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        cub, address = xlsa17.BENCHMARKS["CUB"], f"http://127.0.0.1:{server.server_port}/"
-        archives = [dataclasses.replace(a, url=address + a.url.rpartition("/")[2], checksum=None) for a in cub.archives]
-        monkeypatch.setitem(xlsa17.BENCHMARKS, "CUB", dataclasses.replace(cub, archives=archives))
+        cub, address = benchmarks.BENCHMARKS["CUB"], f"http://127.0.0.1:{server.server_port}/"
+        archives = [dataclasses.replace(a, url=address + a.url.rpartition("/")[2], md5=None) for a in cub.archives]
+        monkeypatch.setitem(benchmarks.BENCHMARKS, "CUB", dataclasses.replace(cub, archives=archives))
+        monkeypatch.setattr(benchmarks, "SPLITS", address + "xlsa17.zip")
+        monkeypatch.setattr(download, "PAUSES", (0, 0))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        yield folder
+        yield state
         server.shutdown()
 
 
 def assert_whole(root):
-    task = xlsa17.read_benchmark("CUB", root)
+    task = read("CUB", root)
     assert len(task.photos) == 72 and all(photo.is_file() for photo in task.photos)
 
 
-def test_download_survives_a_dropped_connection(served, tmp_path):
-    (served / "drop the connection").touch()
-    with pytest.raises(tz.InputError, match=r"save http://127.0.0.1:\d+/xlsa17.zip as .*data/xlsa17.zip"):
-        xlsa17.read_benchmark("CUB", tmp_path / "data")
-    (served / "drop the connection").unlink()
+def test_a_download_that_breaks_is_tried_again_from_where_it_broke(served, tmp_path):
+    served.most, served.errors = 20_000, [503]
     assert_whole(tmp_path / "data")
+    assert served.starts[:5] == [0, 0, 20_000, 40_000, 60_000]
     assert sorted(path.name for path in (tmp_path / "data").iterdir()) == ["CUB", "xlsa17"]
-    shutil.rmtree(served)
+    shutil.rmtree(served.folder)
     assert_whole(tmp_path / "data")
+
+
+@pytest.mark.parametrize("change", ["nothing", "the file", "no ranges"])
+def test_a_later_run_goes_on_with_a_download(served, tmp_path, benchmark, change):
+    served.most, served.errors = 100, [0, 503, 503]
+    with pytest.raises(tz.InputError, match=r"go on from 100 bytes.* save http://127.0.0.1:\d+/xlsa17.zip as "):
+        read("CUB", tmp_path / "data")
+    served.most, served.ranges = 10**9, change != "no ranges"
+    if change == "the file":
+        shutil.make_archive(served.folder / "xlsa17", "zip", benchmark)
+    assert_whole(tmp_path / "data")
+    assert served.starts[1] == (100 if change == "nothing" else 0)
 
 
 def test_download_survives_interrupted_unpacking(served, tmp_path, monkeypatch):
-    def interrupted(packed, folder):
+    def interrupted(packed, folder, archive):
         (folder / "xlsa17/data/CUB").mkdir(parents=True)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(download, "_unpack", interrupted)
-        xlsa17.read_benchmark("CUB", tmp_path / "data")
+        read("CUB", tmp_path / "data")
     assert_whole(tmp_path / "data")
+    assert len(served.starts) == 2
 
 
 def test_archives_fetched_by_hand_are_used_and_kept(served, tmp_path):
-    root = served.rename(tmp_path / "data")
+    root = served.folder.rename(tmp_path / "data")
     (root / "CUB").mkdir()
     (root / "CUB/attributes.txt").write_text("mine\nalso mine\nmine too\n")
     assert_whole(root)
@@ -123,6 +153,14 @@ def test_archives_fetched_by_hand_are_used_and_kept(served, tmp_path):
 
 
 def test_a_damaged_archive_is_named(served, tmp_path):
-    (served / "xlsa17.zip").write_text("<html>Not found</html>")
+    (served.folder / "xlsa17.zip").write_text("<html>Not found</html>")
     with pytest.raises(tz.InputError, match="xlsa17.zip is damaged"):
-        xlsa17.read_benchmark("CUB", tmp_path / "data")
+        read("CUB", tmp_path / "data")
+
+
+def test_all_broken_photos_of_a_benchmark_are_named_at_once(settings, benchmark, tmp_path):
+    root = shutil.copytree(benchmark, tmp_path / "data")
+    for name in ("class a/1.png", "class k/2.png"):
+        (root / "CUB/CUB_200_2011/images" / name).write_text(name)
+    with pytest.raises(tz.InputError, match="2 photos cannot be used.*class a/1.png.*class k/2.png"):
+        train("cub:eszsl", settings, tmp_path / "run", data__root=root)
