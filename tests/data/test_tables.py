@@ -111,9 +111,10 @@ def test_real_tables():
         assert (table.names[1], table.attributes[0]) == ("grizzly+bear", "black")
     assert tz.read_table(REAL / "awa/classes.txt").names == table.names
 
-    with pytest.raises(tz.InputError, match=r"'Bulldog'.* the range 12-16.* --column 'Height \(in\)=number'"):
+    with pytest.raises(tz.InputError, match=r"'Bulldog'.* the range 12-16.* --column 'Height .*Longev"):
         tz.read_table(REAL / "dog_breeds.xlsx")
-    assert tz.read_table(REAL / "dog_breeds.xlsx", columns="Height (in)=number").cell("Bulldog", "Height (in)") == 14
+    table = tz.read_table(REAL / "dog_breeds.xlsx", columns="Height (in)=number; Longevity (yrs)=number")
+    assert (table.cell("Bulldog", "Height (in)"), table.cell("Labrador Retriever", "Longevity")) == (14, 11)
     with pytest.raises(tz.InputError, match="zoo.data has values in row 1, and no header"):
         tz.read_table(REAL / "zoo.data")
 
@@ -205,6 +206,17 @@ def test_workbooks_and_a_programs_tables(tmp_path):
     with pytest.raises(tz.InputError, match="tables on sheets 'birds', 'birds Copy'. Choose one with --sheet"):
         tz.read_table(tmp_path / "two.xlsx")
     assert tz.read_table(tmp_path / "two.xlsx", sheet="birds copy").cell("Mésange", "größe") == 9
+
+
+def test_an_open_document_sheet(tmp_path):
+    cell = "<table:table-cell office:value-type='string' office:string-value='{}'/>".format
+    rows = (map(cell, line.split(",")) for line in CLEAN.split())
+    body = "".join(f"<table:table-row>{''.join(row)}</table:table-row>" for row in rows)
+    with zipfile.ZipFile(tmp_path / "table.ods", "w") as zipped:
+        zipped.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        zipped.writestr("META-INF/manifest.xml", "<manifest/>")
+        zipped.writestr("content.xml", f"<document><table:table table:name='a'>{body}</table:table></document>")
+    assert cells(tz.read_table(tmp_path / "table.ods")) == BIRDS
 
 
 @pytest.mark.parametrize("text", ["mint\nPlum\n", "\ufeffClass\r\n\r\n mint \r\nPlum\r\nMINT", "1\tmint\n2\tPlum"])

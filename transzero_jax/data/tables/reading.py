@@ -22,7 +22,7 @@ from transzero_jax.data.tables.schema import Schema, Values
 from transzero_jax.data.tables.shapes import read_grid
 from transzero_jax.data.tables.sheets import Sheet, as_text, limit, read_sheets
 from transzero_jax.data.tables.table import ClassTable
-from transzero_jax.errors import InputError, some, suggest
+from transzero_jax.errors import InputError, all_of, some, suggest
 
 MAX_VALUES = 50_000_000
 
@@ -137,14 +137,19 @@ def _first_table(grid: Grid, kinds: Mapping[str, Any]) -> ClassTable:
             raise InputError(f"{grid.label} has no column {heading!r}. {suggest(heading, grid.headings)}")
         chosen[index] = kind
     classes, spells_no, decimal = len(set(map(name_key, grid.names))), writes_no(grid), decimal_mark(grid)
-    columns, blocks, written, width = [], [], {}, 0
+    columns, blocks, faults, written, width = [], [], [], {}, 0
     for index in range(len(grid.columns)):
         cells = Cells(grid, index)
         columns.append(column := infer_column(cells, classes, spells_no, chosen.get(index)))
         limit(grid.label, (width := width + len(column.attributes)) * len(grid.names), MAX_VALUES, "attribute values")
-        blocks.append(read_values(cells, column, decimal))
+        try:
+            blocks.append(read_values(cells, column, decimal))
+        except InputError as error:
+            faults.append(error)
         if column.kind not in ("number", "flag"):
             written[column.heading] = grid.columns[index]
+    if faults:
+        raise all_of(faults, "columns", 5)
     table = _by_class(grid, columns, blocks, written)
     table = dataclasses.replace(table, schema=Schema.fit(columns, table.values, grid.names_heading))
     return dataclasses.replace(table, notes=(*grid.notes, *checks.doubtful_rows(table)))

@@ -139,7 +139,7 @@ def _read_workbook(name: object, content: bytes) -> list[Sheet]:
         for index, about in enumerate(book.sheets_metadata):
             if about.visible != calamine.SheetVisibleEnum.Visible or about.typ != calamine.SheetTypeEnum.WorkSheet:
                 continue
-            sheet = book.get_sheet_by_index(index, load_merged_cells=True)
+            sheet = book.get_sheet_by_index(index, load_merged_cells=b"oasis.opendocument" not in content[:200])
             limit_size(name, *(sheet.end or (0, 0)))
             rows = [list(map(as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
             for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
