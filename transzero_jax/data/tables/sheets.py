@@ -132,17 +132,17 @@ def _read_text(name: object, content: bytes) -> Sheet:
 def _read_workbook(name: object, content: bytes) -> list[Sheet]:
     import python_calamine as calamine
 
-    sheets = []
+    sheets, merges = [], b"oasis.opendocument" not in content[:200]  # calamine reads no merged cells of an .ods
     try:
         formulas = _scan_workbook(name, content)
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         for index, about in enumerate(book.sheets_metadata):
             if about.visible != calamine.SheetVisibleEnum.Visible or about.typ != calamine.SheetTypeEnum.WorkSheet:
                 continue
-            sheet = book.get_sheet_by_index(index, load_merged_cells=b"oasis.opendocument" not in content[:200])
+            sheet = book.get_sheet_by_index(index, load_merged_cells=merges)
             limit_size(name, *(sheet.end or (0, 0)))
             rows = [list(map(as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
-            for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+            for (top, left), (bottom, _) in (merges and sheet.merged_cell_ranges) or ():
                 for row in rows[top + 1 : bottom + 1]:
                     row[left : left + 1] = rows[top][left : left + 1]
             for i, j in formulas.get(index, ()):
