@@ -26,6 +26,7 @@ def random_columns(rng, count):
     columns = {"class": [f"kind {i}" for i in range(count)]}
     for j in range(rng.integers(1, 4)):
         columns[f"size {j}"] = (np.exp(rng.normal(0, 1 + j, count)) * 20).round(1).clip(0.5, 900).tolist()
+        columns[f"size of spots {j}"] = [0, 7, *rng.choice([0, 0, 2, 5], count - 2).tolist()]
         columns[f"flag {j}"] = ["yes", "no", *rng.choice(["yes", "no"], count - 2).tolist()]
         columns[f"colour {j}"] = rng.choice(["red", "blue", "red, green", "dark grey"], count).tolist()
     for column in list(columns.values())[1:]:
@@ -71,6 +72,12 @@ def test_order_units_and_the_way_of_saving_change_nothing(tmp_path_factory, seed
     table = tz.read_table(save(rows, path, way)).sorted()
     assert (table.names, table.attributes) == (clean.names, clean.attributes)
     np.testing.assert_allclose(table.matrix, clean.matrix, atol=1e-5)
+
+
+def test_a_rare_amount_is_not_blown_up():
+    rows = zip("abcde", (0, 0, 0, 1, 2), (0, 20, 40, 60, 80), (0, 0, 0, 0, 7), strict=True)
+    table = tz.read_table({name: dict(zip("xyz", cells, strict=True)) for name, *cells in rows})
+    np.testing.assert_allclose(table.matrix.max(0), [0.4, 0.8, 1])
 
 
 PIECES = [*"0123456789.,-–+~<%$'\" /;()[]=?e\n", "to", "kg", "cm", "ft", "999", "yes", "x", "Mar", "²", "٣", "½", "±"]

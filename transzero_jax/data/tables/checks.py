@@ -29,13 +29,12 @@ def doubtful_rows(table: ClassTable) -> list[str]:
 def doubtful_values(table: ClassTable, schema: Schema) -> list[str]:
     """Notes on the numbers that lie far from those of training, as they do in another unit."""
     numbers = [j for j, origin in enumerate(table.origins) if origin.kind == "number" and table.known[:, j].any()]
-    far, shares = [], []
+    far, shares, typical = [], [], schema.typical
     for j in numbers:
         values, low, high = table.values[:, j], schema.low[j], schema.high[j]
         top, sizes = max(abs(low), abs(high)), np.nan_to_num(np.abs(values))
         outside = (sizes > 5 * top) | (values < low - 2 * (high - low or top)) | ((sizes > 0) & (sizes < low / 5))
-        typical = schema.mean[j] * schema.units[j] + schema.offsets[j]
-        if not schema.logarithmic[j] and np.count_nonzero(sizes) >= 3 and sizes.max() < typical / 20:
+        if not schema.logarithmic[j] and np.count_nonzero(sizes) >= 3 and sizes.max() < typical[j] / 20:
             outside = sizes > 0
         if top:
             shares.append(sizes.max() / top)

@@ -21,8 +21,8 @@ class Schema:
     """Turns values as read into the attributes that models read.
 
     An attribute is (value - offset) / unit, of the value's logarithm where `logarithmic`. Training had values from
-    `low` to `high`. Attributes are taken to be Gaussian, with `mean` and the covariance `factors.T @ factors`.
-    If `bounded`, one that lies far outside the training range is brought near it.
+    `low` to `high`. Attributes, or their roots, are taken to be Gaussian, with `mean` and the covariance
+    `factors.T @ factors`. If `bounded`, one that lies far outside the training range is brought near it.
     """
 
     columns: tuple[Column, ...]
@@ -40,15 +40,17 @@ class Schema:
     def fit(cls, columns: Sequence[Column], values: Values, names_heading: str = "") -> "Schema":
         """Spreads each number over 0 to 1, so that its unit does not matter.
 
-        One that spans orders of magnitude, as body masses do, is spread by its logarithm.
+        One that spans orders of magnitude, as body masses do, is spread by its logarithm. One that is zero for
+        some classes reaches only to the share of the others, or the noise in rare attributes would be blown up.
         """
-        number = np.array([column.kind == "number" for column in columns for _ in column.attributes], bool)
-        low, high = _range(values)
+        number, (low, high) = _numbers(columns), _range(values)
         low, high = np.where(number, low, 0), np.where(number, high, 1)
         logarithmic = (low > 0) & (high > 101 * low)
         logarithmic[logarithmic] = high[logarithmic] > 10.1 * np.nanmedian(values[:, logarithmic], 0)
         start, end = _logarithm(np.stack([np.where(low < high, low, 0), high]), logarithmic, low)
-        units = np.where(start == end, 1, end - start)
+        graded = number & (low == 0) & ((values > 0) & (values < high)).any(0)
+        reach = np.where(graded, (values > 0).sum(0) / (~np.isnan(values)).sum(0).clip(1), 1)
+        units = np.where(start == end, 1, end - start) / reach
         empty = np.zeros(0)
         scale = cls(tuple(columns), names_heading, True, low, high, logarithmic, start, units, empty, empty)
         return scale._with_moments(values)
@@ -62,13 +64,18 @@ class Schema:
 
     def _with_moments(self, values: Values) -> "Schema":
         """Rows that are mostly unknown count for little, or they would be estimated from themselves."""
-        scaled = self.scaled(values[:: len(values) // _SAMPLE + 1])
+        scaled = _power(self.scaled(values[:: len(values) // _SAMPLE + 1]), self._powers)
         known = ~np.isnan(scaled)
         weights = known * (known.sum(1, keepdims=True) / max(known.shape[1], 1)) ** 4
         weights /= weights.sum(0).clip(1e-300)
         mean = (weights * np.nan_to_num(scaled)).sum(0)
         _, strengths, axes = np.linalg.svd(np.sqrt(weights) * np.nan_to_num(scaled - mean), full_matrices=False)
         return dataclasses.replace(self, mean=mean, factors=strengths[:_RANK, None] * axes[:_RANK])
+
+    @property
+    def _powers(self) -> Float[np.ndarray, " A"]:
+        """An amount that starts at zero is mostly small and sometimes large. Its root is nearer to Gaussian."""
+        return np.where(_numbers(self.columns) & (self.low == 0), 0.5, 1)
 
     @property
     def attributes(self) -> tuple[str, ...]:
@@ -91,14 +98,21 @@ class Schema:
     def matrix(self, values: Values) -> Values:
         """The attributes of `values`. An unknown one is its expectation, given the known ones of its row."""
         matrix = self.scaled(values)
-        unknown, factors = np.isnan(matrix), self.factors
-        floor, ceiling = np.sort(self.scaled(np.stack([self.low, self.high])), 0)
+        partial, factors, powers = np.isnan(matrix).any(1), self.factors, self._powers
         noise = np.eye(len(factors)) * (_NOISE * (factors**2).sum() / max(factors.shape[1], 1) + 1e-12)
-        for i in np.flatnonzero(unknown.any(1)):
-            gaps, given = unknown[i], factors[:, ~unknown[i]]
-            causes = np.linalg.solve(given @ given.T + noise, given @ (matrix[i] - self.mean)[~gaps])
-            matrix[i, gaps] = (self.mean + causes @ factors).clip(floor, ceiling)[gaps]
+        causes = np.zeros((partial.sum(), len(factors)))
+        for cause, row in zip(causes, _power(matrix[partial], powers) - self.mean, strict=True):
+            given = factors[:, known := ~np.isnan(row)]
+            cause[:] = np.linalg.solve(given @ given.T + noise, given @ row[known])
+        floor, ceiling = np.sort(self.scaled(np.stack([self.low, self.high])), 0)
+        estimates = _power(self.mean + causes @ factors, 1 / powers).clip(floor, ceiling)
+        matrix[partial] = np.where(np.isnan(matrix[partial]), estimates, matrix[partial])
         return matrix.astype(np.float32)
+
+    @property
+    def typical(self) -> Float[np.ndarray, " A"]:
+        """A typical value of each attribute, as read; or its logarithm."""
+        return _power(self.mean, 1 / self._powers) * self.units + self.offsets
 
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Its part for JSON, and its arrays."""
@@ -111,6 +125,14 @@ class Schema:
         """The inverse of `stored`."""
         columns = tuple(Column(**column | {"words": tuple(column["words"])}) for column in about["columns"])
         return cls(columns, about["names_heading"], about["bounded"], **arrays)
+
+
+def _numbers(columns: Sequence[Column]) -> Bool[np.ndarray, " A"]:
+    return np.array([column.kind == "number" for column in columns for _ in column.attributes], bool)
+
+
+def _power(values: Values, powers: Float[np.ndarray, " A"]) -> Values:
+    return np.sign(values) * np.abs(values) ** powers
 
 
 def _range(values: Values) -> tuple[Float[np.ndarray, " A"], Float[np.ndarray, " A"]]:
