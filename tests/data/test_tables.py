@@ -177,6 +177,10 @@ def test_what_settles_a_shape(read):
     square = ",horse,tiger\nweight,500,200\nlegs,4,4\n"
     for table in (read(square, classes=["Tiger"]), read(square, layout="columns")):
         assert cells(table) == (("horse", "tiger"), {"weight": [500, 200], "legs": [4, 4]})
+    backwards = "Notes,hen,cow,eel,class\nchecked,yes,no,no,wings\n,2,4,0,legs\n"
+    assert cells(read(backwards)) == (("hen", "cow", "eel"), {"wings": [1, 0, 0], "legs": [2, 4, 0]})
+    sloppy = "class,trait,value\nhen,legs,2\nHen,wings,2\ncow,Legs.,4\n"
+    assert cells(read(sloppy)) == (("hen", "cow"), {"legs": [2, 4], "wings": [2, None]})
     both = "class,Latin name,legs\ncow,Bos taurus,4\nhen,Gallus gallus,2\n"
     for table in (read(both, classes=["bos_taurus"]), read(both, columns="latin name=class")):
         assert table.names == ("Bos taurus", "Gallus gallus")

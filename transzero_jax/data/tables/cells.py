@@ -99,6 +99,11 @@ def tidy(cell: str) -> str:
     return text
 
 
+def plain_text(cell: str) -> str:
+    """A name or a description as it is kept: as written, but for its spacing and its Unicode form."""
+    return " ".join(unicodedata.normalize("NFC", cell).strip("\0").split())
+
+
 def is_unknown(text: str) -> bool:
     return text in _UNKNOWN
 
@@ -125,7 +130,7 @@ def convert(value: float, unit: str, to: str) -> float | None:
 
 def split_unit(heading: str) -> tuple[str, str]:
     """A heading's name and its unit: "Height (in)" and "mass_g" give ("Height", "in") and ("mass", "g")."""
-    match = re.fullmatch(r"(.+?)(?: ?[(\[](?:in )?(.{1,12})[)\]]|(?:,? in |, |[ _.])(\S{1,12}))", heading[:200])
+    match = re.fullmatch(r"(.+?)(?: ?[(（\[](?:in )?(.{1,12})[)）\]]|(?:,? in |, |[ _.])(\S{1,12}))", heading[:200])
     unit = unit_of(tidy(match[2] or match[3])) if match else ""
     return (match[1], unit) if match and unit in _UNITS else (heading, "")
 

@@ -2,10 +2,9 @@
 
 import collections
 import dataclasses
-import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
-from transzero_jax.data.tables.cells import type_of
+from transzero_jax.data.tables.cells import plain_text, type_of
 from transzero_jax.data.tables.names import find_class, name_key
 from transzero_jax.errors import InputError
 
@@ -67,8 +66,10 @@ def usual_type(cells: Iterable[str]) -> str:
 
 
 def checked(grid: Grid) -> Grid:
-    """Tidies the class names, and refuses a row or a column that has no name of its own."""
-    grid.names = [" ".join(unicodedata.normalize("NFC", name).strip("\0").split()) for name in grid.names]
+    """Tidies the names, and refuses a row or a column that has no name of its own."""
+    grid.names = list(map(plain_text, grid.names))
+    grid.headings = list(map(plain_text, grid.headings))
+    grid.units = {plain_text(heading): unit for heading, unit in grid.units.items()}
     if "" in grid.names:
         place = f"row {grid.numbers[grid.names.index('')]}" if grid.numbers else "a column"
         raise InputError(f"{grid.label}: {place} has no class name. Fill it in, or remove it if it is a summary.")

@@ -1,6 +1,7 @@
 """From sheets of any shape to a grid that has a class name for each row and a heading for each column."""
 
 import collections
+import functools
 import statistics
 from collections.abc import Iterable, Sequence
 
@@ -84,12 +85,14 @@ def _pivoted(grid: Grid, names: int, traits: int, values: int) -> Grid:
     """A long table as a wide one. A trait that a class has twice gives it a second row."""
     unit = next((j for j, heading in enumerate(grid.headings) if h.says(heading, h.UNIT)), None)
     rows: dict[tuple[str, int], dict[str, str]] = {}
+    classes: dict[str, str] = {}
     headings: dict[str, str] = {}
+    key = functools.cache(lambda name: name_key(name).removesuffix("."))
     repeats: collections.Counter[tuple[str, str]] = collections.Counter()
     for i, (name, trait, value) in enumerate(zip(*(grid.columns[j] for j in (names, traits, values)), strict=True)):
         if not name or not trait:
             raise InputError(f"{grid.label}: row {grid.numbers[i]} lacks its class or its trait. Fill it in.")
-        trait = headings.setdefault(name_key(trait), trait)
+        name, trait = classes.setdefault(key(name), name), headings.setdefault(key(trait), trait)
         if unit is not None and type_of(with_unit := f"{value} {grid.columns[unit][i]}") == "number":
             value = with_unit.strip()
         rows.setdefault((name, repeats[name, trait]), {})[trait] = value
@@ -104,9 +107,17 @@ def _pivoted(grid: Grid, names: int, traits: int, values: int) -> Grid:
     return wide
 
 
+def _across(grid: Grid) -> tuple[int, list[int]]:
+    """Were the table transposed: the column of its headings, and those of its classes."""
+    first = [*_headed(grid, f"class|{h.TRAIT}"), 0][0]
+    aside = _headed(grid, "|".join((h.UNIT, h.SUMMARY, h.REMARK, h.DESCRIPTION, h.SOURCE)))
+    return first, sorted(set(range(len(grid.columns))) - {first, *aside})
+
+
 def _is_transposed(grid: Grid, hints: Hints) -> bool:
     """Whether classes run across: the header has their names, or rows hold one type of cell and columns do not."""
-    first, across = grid.columns[0], grid.headings[1:]
+    index, kept = _across(grid)
+    first, across = grid.columns[index], [grid.headings[j] for j in kept]
     if hints.names or not across:
         return False
     if any(counts := (matches(hints.columns, first), matches(hints.columns, across))):
@@ -115,20 +126,21 @@ def _is_transposed(grid: Grid, hints: Hints) -> bool:
         return in_header > max(matches(hints.classes, column) for column in grid.columns[:5])
     if matches(hints.classes, first):
         return False
-    types = [list(map(type_of, column[:SAMPLE])) for column in grid.columns[1:SAMPLE]]
+    types = [list(map(type_of, grid.columns[j][:SAMPLE])) for j in kept[:SAMPLE]]
 
     def mixed(lines: Iterable[Sequence[str]]) -> float:
         return statistics.fmean(len(set(line) - {"unknown"}) > 1 for line in lines)
 
     # One odd row is a fault in a class's row, unless the table has several types without it.
     pure_rows = len(across) > 2 and mixed(zip(*types, strict=True)) < 0.1 and mixed(types) > 0.7
-    return h.says(grid.headings[0], h.TRAIT) or (pure_rows and any("flag" in t for t in types))
+    return h.says(grid.headings[index], h.TRAIT) or (pure_rows and any("flag" in t for t in types))
 
 
 def _transposed(grid: Grid) -> Grid:
-    units = [j for j, heading in enumerate(grid.headings) if j and h.says(heading, h.UNIT)]
-    kept = [j for j in range(1, len(grid.headings)) if j not in units and not h.says(grid.headings[j], h.SUMMARY)]
-    headings, notes = list(grid.columns[0]), [*grid.notes, "it is transposed, with a column for each class"]
+    (first, kept), units = _across(grid), _headed(grid, h.UNIT)
+    headings, notes = list(grid.columns[first]), [*grid.notes, "it is transposed, with a column for each class"]
+    if others := [repr(name) for j, name in enumerate(grid.headings) if j not in (first, *kept, *units)]:
+        notes.append(f"{some(others)} is no class, and is left out")
     if not kept:
         raise InputError(f"{grid.label} has no column of a class. Leave out --layout, or check its separator.")
     wide = Grid(grid.label, headings, list(zip(*(grid.columns[j] for j in kept), strict=True)), notes=notes)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from transzero_jax.data.tables import headings
-from transzero_jax.data.tables.cells import is_unknown, split_unit, tidy, words
+from transzero_jax.data.tables.cells import is_unknown, plain_text, split_unit, tidy, words
 from transzero_jax.data.tables.columns import Column, Kind
 from transzero_jax.data.tables.names import find_class, find_heading, name_key
 from transzero_jax.data.tables.schema import Schema
@@ -107,7 +107,7 @@ class ClassTable:
         texts = [column.heading for column in self.columns if column.kind == "text" and column.heading in self.written]
         texts = [heading for heading in texts if not headings.says(heading, headings.REMARK)] or texts
         rows = ([self.written[heading][i] for heading in texts] for i in range(len(self.names)))
-        return tuple(" ".join(cell for cell in row if not is_unknown(tidy(cell))) for row in rows)
+        return tuple(" ".join(plain_text(cell) for cell in row if not is_unknown(tidy(cell))) for row in rows)
 
     def cell(self, name: str, column: str) -> Cell:
         """A class's cell as it was read: a float, a bool, a tuple of lower-case words, a str, or None for unknown."""
@@ -125,7 +125,7 @@ class ClassTable:
         text = self.written[found.heading][row] if found.heading in self.written else ""
         if is_unknown(tidy(text)):
             return None
-        return words(tidy(text)) or None if found.kind == "words" else text
+        return words(tidy(text)) or None if found.kind == "words" else plain_text(text)
 
     def take(self, rows: Sequence[int]) -> "ClassTable":
         """Some of the classes, on the same scale."""
