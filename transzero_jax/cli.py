@@ -9,6 +9,7 @@ import logging
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -263,10 +264,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     logging.getLogger("absl").disabled = True  # Orbax logs, at length, each error that it also raises
+    warnings.filterwarnings("ignore", "Image size .* decompression bomb")  # photos have a limit of their own
     try:
         with _interruptible():
             args = _parse(sys.argv[1:] if argv is None else argv)
-            tz.tune_process()
+            if args.action is not inspect:  # which needs no JAX, and so starts at once
+                tz.tune_process()
             tz.show_progress(not args.quiet)
             for name in args.imports:
                 _import(name)

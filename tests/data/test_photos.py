@@ -1,11 +1,13 @@
 """Collections of photos, the copies among them, and `transzero inspect`."""
 
 import shutil
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
 import pytest
-from conftest import COLOURS, MIXTURES, NAMES, SHARED, flags, write_photo
+from conftest import COLOURS, MIXTURES, NAMES, ROOT, SHARED, flags, write_photo
 from PIL import Image, ImageEnhance, ImageOps
 
 import transzero_jax as tz
@@ -73,6 +75,11 @@ def test_each_layout_gives_the_same_task(make, tmp_path, files, labels, tested, 
     test = [[("cat", "4.jpg")], [("eel", "5.jpg")]] if tested else [[], []]
     task = task_at(root.with_suffix(".zip") if zipped else root)
     assert parts(task) == [[("cat", "1.jpg"), ("cat", "2.jpg"), ("hen", "3.jpg")], *test]
+
+
+def test_a_class_may_be_called_train(make):
+    collection = read_collection(str(make("train/1.jpg", "train/steam/2.jpg", "bus/3.jpg")))
+    assert collection.classes == ("bus", "train", "train")
 
 
 def test_nothing_is_skipped_in_silence(make):
@@ -172,6 +179,12 @@ def test_inspect_shows_the_reading_and_goes_on_past_faults(command, refused, mak
     assert "no row for 'hens', which nearly matches 'hen'" in output
     assert "4, 6" in command("inspect", "--attributes", tmp_path / "t.csv", "--column", "legs=words")[1]
     assert "Did you mean 'words'" in refused("inspect", "--attributes", tmp_path / "t.csv", "--column", "legs=word")
+
+
+def test_inspect_does_not_wait_for_jax(make, tmp_path):
+    arguments = ["inspect", str(make("cat/1.jpg", "hen/1.jpg")), "--attributes", str(tmp_path / "classes.csv")]
+    script = f"import sys, transzero_jax.cli as c; sys.exit(c.main({arguments}) or 'jax' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
 
 
 @pytest.mark.slow

@@ -58,7 +58,7 @@ def read_collection(root: str, names: Sequence[str] = ()) -> Collection:
     files = list_files(path)
     places = [place for place, file in files.items() if is_photo(file)]
     top = _top(places, names)
-    parted = "train" in {_part(place[top]) for place in places if len(place) > top + 1}
+    parted = _is_parted([place[top:] for place in places if len(place) > top + 1])
     depth = top + parted  # of the classes' folders
 
     def part_of(place: Place) -> str | None:
@@ -106,6 +106,13 @@ def _part(name: str) -> str | None:
     """Which of "train", "val" and "test" a name stands for."""
     match = _PART.fullmatch(name_key(name))
     return match and match[match.lastindex or 0]
+
+
+def _is_parted(places: Sequence[Place]) -> bool:
+    """Whether the top folders are parts. A folder "train" may also be a class, beside "bus" and "car"."""
+    parts = {folder: _part(folder) for folder in {place[0] for place in places}}
+    nested = {parts[place[0]] for place in places if len(place) > 2}
+    return "train" in parts.values() and (None not in parts.values() or len(nested - {None}) > 1)
 
 
 def _top(places: Sequence[Place], names: Sequence[str]) -> int:

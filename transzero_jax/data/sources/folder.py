@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from transzero_jax.data.images import Photo
+from transzero_jax.data.images import Photo, check_photos
 from transzero_jax.data.photos import Collection, photos_in, read_collection
 from transzero_jax.data.photos.copies import cached_originals, find_originals
 from transzero_jax.data.sources import format1, register_source
@@ -57,7 +57,8 @@ def label_photos(root: str, names: Sequence[str], table_name: object) -> tuple[l
         logging.getLogger(__name__).warning("%s: %s.", root, note)
     task = folder_task(root, collection, ClassTable.of_names(names), table_name)
     chosen = np.sort(task.split.test) if len(task.split.test) else task.split.train
-    return [task.photos[i] for i in chosen], task.labels[chosen]
+    check_photos(photos := [task.photos[i] for i in chosen])
+    return photos, task.labels[chosen]
 
 
 def folder_task(root: str, collection: Collection, table: ClassTable, table_name: object) -> Task:

@@ -62,7 +62,7 @@ def _long_columns(grid: Grid, hints: Hints) -> tuple[int, int, int] | None:
         values = [max({0, 1, 2} - {traits[0], _class_column(grid, hints, traits[:1])})]
     if traits and values and not matches(hints.columns, [grid.headings[traits[0]]]) and len(grid.columns) > 2:
         names = _class_column(grid, hints, [traits[0], values[0]])
-        if hints.layout or hints.columns or len(set(grid.columns[names])) < count:
+        if hints.layout or hints.columns or len(set(map(name_key, set(grid.columns[names])))) < count:
             return names, traits[0], values[0]
     if len(grid.columns) == 3:
         first, second, third = grid.columns
