@@ -9,6 +9,7 @@ import shutil
 import uuid
 import zlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +41,6 @@ class Checkpoints:
 
     def save(self, step: int, state: Any, progress: Any) -> None:
         """Begins to write the state, with `progress` beside it as JSON. `wait` raises any fault."""
-        import orbax.checkpoint as ocp
-
         self.wait()
         arrays, save = {path: np.array(x) for path, x in by_path(state).items()}, self.local / str(step)
         _remove(save)  # one that was cut short
@@ -49,21 +48,20 @@ class Checkpoints:
         # Orbax's threads would each report it, at length.
         if shutil.disk_usage(save).free < 1.1 * sum(x.nbytes for x in arrays.values()) + 2**21:
             raise self._failure(OSError("the disk is full"))
-        options = ocp.options.AsyncOptions(
-            post_finalization_callback=lambda: self._commit(save, progress), create_directories_asynchronously=False
-        )
-        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=_alone())
-        self._saving = ocp.AsyncCheckpointer(handler, async_options=options, multiprocessing_options=_alone())
-        try:
-            self._saving.save(save / "state", {path.replace("/", ":"): x for path, x in arrays.items()})
-        except (OSError, ValueError) as error:
-            raise self._failure(error) from error
+
+        def write() -> None:
+            with _checkpointer() as checkpointer:
+                checkpointer.save(save / "state", {path.replace("/", ":"): x for path, x in arrays.items()})
+            self._commit(save, progress)
+
+        self._saving = (pool := ThreadPoolExecutor(1)).submit(write)
+        pool.shutdown(wait=False)
 
     def wait(self) -> None:
         saving, self._saving = self._saving, None
         try:
             if saving:
-                saving.close()
+                saving.result()
         except InputError:
             raise
         except Exception as error:  # Orbax, TensorStore and each kind of bucket have their own
@@ -149,18 +147,16 @@ def _read_format_1(save: Path) -> tuple[Arrays, Any]:
 
 
 def _restore(save: Path) -> Arrays:
-    import orbax.checkpoint as ocp
-
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=_alone())
-    with ocp.Checkpointer(handler, multiprocessing_options=_alone()) as checkpointer:
+    with _checkpointer() as checkpointer:
         return {path: np.asarray(x) for path, x in by_path(checkpointer.restore(save / "state")).items()}
 
 
-def _alone() -> Any:
-    """Has Orbax wait for no other host."""
+def _checkpointer() -> Any:
+    """One that waits for no other host."""
     import orbax.checkpoint as ocp
 
-    return ocp.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()}, uuid.uuid4().hex)
+    alone = ocp.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()}, uuid.uuid4().hex)
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)
 
 
 def _notes(path: Path) -> Any:
