@@ -79,7 +79,7 @@ def test_each_layout_gives_the_same_task(make, tmp_path, files, labels, tested, 
 
 def test_a_class_may_be_called_train(make):
     collection = read_collection(str(make("train/1.jpg", "train/steam/2.jpg", "bus/3.jpg")))
-    assert collection.classes == ("bus", "train", "train")
+    assert collection.classes == ["bus", "train", "train"]
 
 
 def test_nothing_is_skipped_in_silence(make):
@@ -201,6 +201,9 @@ def test_fit_on_a_zip_and_words_scores_its_test_part_and_reads_later_tables(comm
     code, output, log = command("fit", photos, "--attributes", tmp_path / "t.csv", "--workdir", run, *flags(small))
     assert code == 0 and "12 classes, 5 attributes" in log and "45 to train on, of 9 classes" in log
     assert tz.evaluate(run)["acc"] > 60 and "Validation estimate" not in output
+
+    edge = np.pad(np.full((20, 8, 3), 255, np.uint8), ((0, 0), (0, 72), (0, 0)))
+    assert tz.load(run).pixels(edge).max() > 200  # a centre crop would lose it
 
     later = {"yellow": {"Red": "1 kg", "blue": "0%"}, "cyan": {"Red": "0 kg", "green": "full"}}
     photos = [write_photo(tmp_path / f"{label}.png", MIXTURES[label], 0) for label in (9, 10)]

@@ -128,6 +128,20 @@ def test_a_later_table_is_read_through_the_stored_schema():
         tz.read_table({"okapi": {"legs": 4}}, like=model)
 
 
+def test_a_table_in_percent_serves_a_benchmarks_model():
+    rng = np.random.default_rng(0)
+    percent = 25 * (rng.random((60, 4)) ** 3 @ rng.random((4, 30)) ** 3)
+    unit = percent / np.linalg.norm(percent, axis=1, keepdims=True)
+    model = ClassTable(tuple(f"class {i}" for i in range(60)), tuple(f"trait {j}" for j in range(30)), unit)
+
+    def read(values, count):
+        rows = (dict(zip(model.attributes[:count], row, strict=False)) for row in values.tolist())
+        return tz.read_table(dict(zip(model.names, rows, strict=True)), like=model)
+
+    np.testing.assert_allclose(read(percent, 30).matrix, unit, atol=1e-6)
+    np.testing.assert_allclose(read(100 * unit, 10).matrix, read(unit, 10).matrix, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("rows", "named"),
     [

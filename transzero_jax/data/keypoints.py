@@ -35,7 +35,7 @@ def read_annotations(folder: Path, photos: Sequence[Photo], size: int, crop: boo
         found = [(np.array(boxes[n].split(), float), points[n]) for n in (numbers[Path(str(p))] for p in photos)]
     except (KeyError, ValueError, OSError) as error:
         raise InputError(
-            f"The boxes and keypoints in {folder} cannot be read ({error}). Restore them, or remove parts/."
+            f"The boxes and keypoints in {folder} cannot be read ({error}). Restore them, or rename parts/."
         ) from error
 
     annotations = []

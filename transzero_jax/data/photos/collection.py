@@ -96,10 +96,8 @@ def read_collection(root: str, names: Sequence[str] = ()) -> Collection:
     for place in others:
         if len(place) > depth + 1 and place[: depth + 1] not in filled:
             barren[place[depth]].append(place[-1])
-    classes, parts = zip(*(labels[place] for place in kept), strict=True)
-    return Collection(
-        [files[place] for place in kept], classes, [part == "test" for part in parts], notes, dict(barren)
-    )
+    classes, tested = [labels[place][0] for place in kept], [labels[place][1] == "test" for place in kept]
+    return Collection([files[place] for place in kept], classes, tested, notes, dict(barren))
 
 
 def _part(name: str) -> str | None:

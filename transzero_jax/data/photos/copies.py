@@ -55,7 +55,7 @@ def _alike(small: Thumbnails, order: Int[np.ndarray, " M"], threshold: float, al
     pairs = []
     for start in range(0, max(len(order) - _WINDOW, 1), _WINDOW):
         window = order[start : start + 2 * _WINDOW]
-        grey = small[window] @ np.float32([0.3, 0.6, 0.1])
+        grey = small[window] @ np.array([0.3, 0.6, 0.1], np.float32)
         whole = _resampled(grey, (0, 1), (0, 1))
         turned = [np.rot90(side, k, (1, 2)) for side in (whole, whole[..., ::-1]) for k in range(4)]
         spans = [*zip(_SPANS[:4], _SPANS[:4], strict=True), *itertools.product((_SPANS[0], *_SPANS[4:]), repeat=2)]

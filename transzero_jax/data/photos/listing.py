@@ -58,7 +58,8 @@ def _in_folder(root: Path) -> Files:
     def refuse(error: OSError) -> NoReturn:
         raise InputError(f"{error.filename} cannot be listed ({error.strerror}). Check its permissions.") from error
 
-    files, visited = {}, set()
+    files: Files = {}
+    visited = set()
     for parent, folders, names in os.walk(root, onerror=refuse, followlinks=True):
         folder, real = Path(parent), os.path.realpath(parent)
         place = folder.relative_to(root).parts

@@ -14,7 +14,7 @@ def doubtful_rows(table: ClassTable) -> list[str]:
     notes, empty = [], ~table.known.any(1)
     if empty.any():
         notes.append(f"the row of {some(repr(table.names[i]) for i in np.flatnonzero(empty))} is empty")
-    keys, rng = np.zeros(len(empty)), np.random.default_rng(0)
+    keys, rng = np.zeros(len(table.names)), np.random.default_rng(0)
     for column in table.values.T:  # a random sum tells rows apart without a copy of them
         keys += rng.random() * np.nan_to_num(column / (np.fmax.reduce(np.abs(column)) or 1), nan=-np.pi)
     _, groups, counts = np.unique(keys, return_inverse=True, return_counts=True)

@@ -71,38 +71,57 @@ def read_table(
     """
     if isinstance(source, TableFile):
         source, columns, sheet, layout = dataclasses.astuple(source)
-    if isinstance(source, ClassTable) and not columns and (like is None or _same_columns(source, like)):
-        return source if like is None else dataclasses.replace(source, units=like.units, schema=like.schema)
+    if isinstance(source, ClassTable) and not columns:
+        if like is None:
+            return source
+        if source.columns == like.columns and (like.schema or source.known.all()):
+            return _on_scale(dataclasses.replace(source, units=like.units, schema=like.schema), like)
+    kinds = _chosen_kinds(columns)
+    names = next((heading for heading, kind in kinds.items() if kind == "class"), "")
+    kinds.pop(names, None)
+    hints = Hints(classes, names=names, sheet=sheet, layout=layout)
+    if like is None:
+        return _first_table(_grid_of(source, hints), kinds)
+    schema = like.schema or Schema.of_numbers(like.attributes, like.values, like.units)
+    expected = [column.heading for column in schema.columns if column.attributes]
+    grid = _grid_of(source, dataclasses.replace(hints, columns=expected, usual_names=schema.names_heading))
+    table = _on_scale(_later_table(grid, schema, names_suffice), like)
+    notes = (*grid.notes, *checks.doubtful_values(table, schema), *checks.doubtful_rows(table))
+    for note in notes:
+        logging.getLogger(__name__).warning("%s: %s.", grid.label, note)
+    return dataclasses.replace(table, notes=notes)
+
+
+def _chosen_kinds(columns: Mapping[str, str] | str) -> dict[str, str]:
     if isinstance(columns, str):
         if columns.strip() and "=" not in columns:
             raise InputError(f"{columns!r} names no kind of column. Give HEADING=KIND, as in legs=words.")
         columns = {key.strip(): kind.lower() for key, kind in re.findall(r"(.+?)= *(\w*) *(?:[;,]|$)", columns)}
-    kinds = dict(columns)
-    if wrong := [kind for kind in kinds.values() if kind not in (*KINDS, "class")]:
+    if wrong := [kind for kind in columns.values() if kind not in (*KINDS, "class")]:
         raise InputError(f"There is no kind of column {wrong[0]!r}. {suggest(wrong[0], (*KINDS, 'class'))}")
-    names = next((heading for heading, kind in kinds.items() if kind == "class"), "")
-    kinds.pop(names, None)
-    schema = like and (like.schema or Schema.of_numbers(like.attributes, like.values, like.units))
-    expected = [column.heading for column in schema.columns if column.attributes] if schema else []
-    hints = Hints(classes, expected, schema.names_heading if schema else "", names, sheet, layout)
-    if isinstance(source, str | os.PathLike):
-        grid = read_grid(str(source), read_sheets(Path(source).expanduser()), hints)
-    else:
-        grid = _grid_of(source, hints)
-    if schema is None:
-        return _first_table(grid, kinds)
-    table = _later_table(grid, schema, names_suffice)
-    for note in table.notes:
-        logging.getLogger(__name__).warning("%s: %s.", grid.label, note)
-    return table
+    return dict(columns)
 
 
-def _same_columns(table: ClassTable, like: ClassTable) -> bool:
-    return table.columns == like.columns and bool(table.known.all() or like.schema)
+def _on_scale(table: ClassTable, like: ClassTable) -> ClassTable:
+    """The benchmarks' rows have unit length, and their published tables are in percent. This converts the latter.
+
+    A row with unknown cells has no length, so it is scaled as if the table's largest number were the model's.
+    """
+    whole = np.linalg.norm(like.values[like.known.all(1)], axis=1)
+    if (like.schema and like.schema.bounded) or not len(whole) or np.abs(whole - 1).max() > 0.05:
+        return table
+    sizes = np.abs(np.nan_to_num(table.values))
+    if (lengths := np.linalg.norm(sizes, axis=1)).max() < 1.5:
+        return table
+    factor = sizes.max() / (np.nanmax(np.abs(like.values[:, table.known.any(0)])) or 1)
+    scales = np.where(table.known.all(1) & (lengths > 0), lengths, factor)
+    return dataclasses.replace(table, values=table.values / scales[:, None])
 
 
 def _grid_of(source: Any, hints: Hints) -> Grid:
-    """A program's table. All but a data frame say where their class names are."""
+    """A file's table, or a program's. Of those, all but a data frame say where their class names are."""
+    if isinstance(source, str | os.PathLike):
+        return read_grid(str(source), read_sheets(Path(source).expanduser()), hints)
     label = "The class table"
     rows: list[list[str]]
     if isinstance(source, ClassTable):
@@ -183,9 +202,7 @@ def _later_table(grid: Grid, schema: Schema, names_suffice: bool) -> ClassTable:
             unused.append(repr(column.heading))
     if unused:
         grid.notes.append(f"the model was not trained on {some(unused)}, so it is left out")
-    table = dataclasses.replace(_by_class(grid, schema.columns, blocks, written), schema=schema)
-    notes = (*grid.notes, *checks.doubtful_values(table, schema), *checks.doubtful_rows(table))
-    return dataclasses.replace(table, notes=notes)
+    return dataclasses.replace(_by_class(grid, schema.columns, blocks, written), schema=schema)
 
 
 def _by_class(
