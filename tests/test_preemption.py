@@ -22,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("no_report")
 # Imports once, and forks a run for each line that it reads. It saves after every step, so kills meet saves.
 FORKER = """
 import os, sys
-import orbax.checkpoint, tensorboardX, scipy.io, scipy.optimize
+import orbax.checkpoint, scipy.io, scipy.optimize
 import transzero_jax.cli, transzero_jax.report, transzero_jax.api
 transzero_jax.training.callbacks.SAVE_SECONDS, transzero_jax.report.write_report = 0, lambda *_: None
 for _ in sys.stdin:

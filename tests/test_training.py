@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from conftest import assert_same_model, at_step, edit_mat, sigterm, train, write_photo
 from safetensors.numpy import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import transzero_jax as tz
 from transzero_jax.runs.folder import RunFolder
@@ -24,7 +25,8 @@ def test_a_run_learns_and_leaves_its_files(run):
     chosen = validation[len(final) - 1]
     assert chosen["AUSUC"] == max(r["AUSUC"] for r in validation) and chosen["calibration"] == results["calibration"]
     assert validation[-1]["loss/total"] < validation[0]["loss/total"]
-    assert b"final/loss/avt_ace" in next((run / "tensorboard").iterdir()).read_bytes()
+    board = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("final/loss/avt_ace")
+    assert [(x.step, x.value) for x in board] == [(r["step"], pytest.approx(r["loss/avt_ace"])) for r in final]
     again = tz.evaluate(run)
     assert [again[key] for key in METRICS] == pytest.approx([results[key] for key in METRICS])
 
