@@ -102,7 +102,10 @@ CHANGES = {
     "no_scl": Variant({"loss.f_scl": 0.0, "loss.p_scl": 0.0}, "both sub-nets"),
     **{name: Variant({"loss.distance": name}, "a collaborative loss") for name in ("l1", "kl", "reverse_kl", "jsd")},
     "transductive": Variant({"train.transductive": True}, by={"best": {"loss.seen_only": False}}),
-    "class_vectors": Variant({"data.class_vectors": TEXT_ENCODER}),
+    # A power of coordinates along arbitrary directions would only distort the vectors.
+    "class_vectors": Variant(
+        {"data.class_vectors": TEXT_ENCODER}, by={"best": {"model.attribute_power": 1.0, "model.class_sharpness": 2.0}}
+    ),
     **{
         kind: Variant(
             {"generator.kind": kind, "train.epochs": 300, "train.calibration": 0.0},

@@ -29,13 +29,13 @@ class Autoencoder(nn.Module):
 class SAE(Method):
     trains, needs_regions = False, False
     settings = {
-        "model.encoding_weight": Setting(0.01, 1e-9),
+        "model.encoding_weight": Setting(1e-4, 1e-9),
         "model.space": choice("features", "attributes"),
         "train.calibration": 0.0,
     }
     candidates = [
         {"model.encoding_weight": 10.0**power, "model.space": space}
-        for power in range(-4, 3)
+        for power in range(-6, 1)
         for space in ("features", "attributes")
     ]
 
