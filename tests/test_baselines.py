@@ -1,15 +1,19 @@
 """The field's baselines against independent statements of their objectives, and training from features alone."""
 
+import shutil
+
 import jax
 import numpy as np
 import pytest
 import scipy.linalg
-from conftest import method_for
+from conftest import MIXTURES, ROOT, edit_mat, method_for
+from test_generative import SMALL
 
 import transzero_jax as tz
 from transzero_jax.methods import Batch, TrainingData
 from transzero_jax.nn import Features, Outputs
 from transzero_jax.pipeline.loaders import array_loader
+from transzero_jax.sweeps.plan import read_plan
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -75,3 +79,40 @@ def test_a_baseline_learns_from_features_alone(name, tmp_path):
     results = tz.train_and_evaluate(tz.load_config(f"cub:{name}", overrides), tmp_path, task)
     assert results["acc"] > 60 and results["H"] > 40  # chance is 25 and 6
     assert tz.evaluate(tmp_path, task=task)["H"] == pytest.approx(results["H"])
+
+
+@pytest.fixture
+def features_only(benchmark, tmp_path):
+    """A root with no photos and no attribute names."""
+    shutil.copytree(benchmark / "xlsa17", tmp_path / "data/xlsa17")
+    x = MIXTURES.repeat(6, 0) @ np.eye(3, 5) + np.random.default_rng(0).normal(1, 0.03, (72, 5))
+    edit_mat(tmp_path / "data/xlsa17/data/CUB/res101.mat", features=lambda _: x.T)
+    return {"data.root": tmp_path / "data", "backbone.name": "none"}
+
+
+@pytest.mark.parametrize(
+    ("variant", "more"),
+    [
+        ("vit_zsl", {"backbone.finetune": False, "data.flip": False, "train.learning_rate": 0.03, "train.epochs": 40}),
+        pytest.param("f_vaegan", SMALL, marks=pytest.mark.slow),
+    ],
+)
+def test_the_papers_pooled_methods_train_from_res101(features_only, tmp_path, variant, more):
+    config = tz.load_config(f"cub:{variant}", features_only | more | {"train.protocol": "fixed"})
+    results = tz.train_and_evaluate(config, tmp_path / "run")
+    assert results["acc"] > 60 and "its own features" in str(results)
+
+
+@pytest.mark.parametrize(
+    ("variants", "why"),
+    [("transzero", "regions"), ("best", "regions"), ("f_vaegan,decoder_features", "regions"), ("vit_zsl", "photos")],
+)
+def test_the_others_say_why_they_cannot(features_only, tmp_path, variants, why):
+    with pytest.raises(tz.InputError, match=why):
+        tz.train_and_evaluate(tz.load_config(f"cub:{variants}", features_only), tmp_path / "run")
+
+
+def test_the_sweep_of_baselines_is_sound(tmp_path):
+    plan = read_plan(ROOT / "experiments/baselines.py", tmp_path, None, {})
+    methods = [trials[0].method for trials in plan.trials.values()]
+    assert len({method.name for method in methods}) == 7 and not any(method.needs_regions for method in methods)
