@@ -41,6 +41,8 @@ class Checkpoints:
 
     def save(self, step: int, state: Any, progress: Any) -> None:
         """Begins to write the state, with `progress` beside it as JSON. `wait` raises any fault."""
+        from transzero_jax.runs import one_host
+
         self.wait()
         arrays, save = {path: np.array(x) for path, x in by_path(state).items()}, self.local / str(step)
         _remove(save)  # one that was cut short
@@ -50,7 +52,7 @@ class Checkpoints:
             raise self._failure(OSError("the disk is full"))
 
         def write() -> None:
-            with _checkpointer() as checkpointer:
+            with one_host.checkpointer(saving=True) as checkpointer:
                 checkpointer.save(save / "state", {path.replace("/", ":"): x for path, x in arrays.items()})
             self._commit(save, progress)
 
@@ -147,16 +149,10 @@ def _read_format_1(save: Path) -> tuple[Arrays, Any]:
 
 
 def _restore(save: Path) -> Arrays:
-    with _checkpointer() as checkpointer:
+    from transzero_jax.runs import one_host
+
+    with one_host.checkpointer() as checkpointer:
         return {path: np.asarray(x) for path, x in by_path(checkpointer.restore(save / "state")).items()}
-
-
-def _checkpointer() -> Any:
-    """One that waits for no other host."""
-    import orbax.checkpoint as ocp
-
-    alone = ocp.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()}, uuid.uuid4().hex)
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)
 
 
 def _notes(path: Path) -> Any:
