@@ -24,6 +24,12 @@ _OVERRIDES = "Any setting can be changed with --config.KEY=VALUE, as in --config
 
 def train(args: Arguments) -> None:
     """Train and score a config, or go on from where it stopped."""
+    _join_hosts(args)
+    config = tz.load_config(args.config, args.overrides)
+    _show_run(tz.train_and_evaluate(config, args.workdir, callbacks=[tz.SaveOnSigterm()]), args)
+
+
+def _join_hosts(args: Arguments) -> None:
     given = [value is not None for value in (args.coordinator, args.hosts, args.host)]
     if any(given) and not (all(given) and 0 <= args.host < args.hosts):
         raise InputError("Give all of --coordinator, --hosts and --host, and count hosts from 0.")
@@ -31,8 +37,6 @@ def train(args: Arguments) -> None:
         from transzero_jax.parallel import hosts
 
         hosts.connect(args.coordinator, args.hosts, args.host)
-    config = tz.load_config(args.config, args.overrides)
-    _show_run(tz.train_and_evaluate(config, args.workdir, callbacks=[tz.SaveOnSigterm()]), args)
 
 
 def fit(args: Arguments) -> None:
@@ -64,6 +68,8 @@ def _classes(args: Arguments) -> Any:
 
 def sweep(args: Arguments) -> list[str]:
     """Run a file of trials, rank them by validation, and write a table and a plot."""
+    _join_hosts(args)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # JAX's handler is for hosts that train in step
     summary = tz.sweep(args.file, args.workdir, args.config, args.overrides, args.shard, [tz.SaveOnSigterm()])
     print(json.dumps(summary.rows) if args.json else summary)
     return summary.errors
@@ -155,6 +161,11 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("--workdir", metavar="DIR", help="a folder or gs:// path to write (default: under runs/)")
         elif action is not inspect:
             sub.add_argument("run", metavar="RUN", help="a run's folder, or an exported model")
+        if action in (train, sweep):
+            sub.add_argument("--distributed", action="store_true", help="join the hosts of a TPU pod or a Slurm job")
+            sub.add_argument("--coordinator", metavar="HOST:PORT", help="or join at the first host's address, with:")
+            sub.add_argument("--hosts", type=int, metavar="N", help="how many hosts there are")
+            sub.add_argument("--host", type=int, metavar="I", help="which of them this is, from 0")
         if configurable:
             sub.add_argument("--json", action="store_true", help="print the scores as JSON")
         if action in (predict, explain, evaluate):
@@ -173,10 +184,6 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--attributes", metavar="TABLE", help="CSV, TSV or xlsx with a row for each class")
     sub = command(train)
     sub.add_argument("--config", required=True, help=config_help)
-    sub.add_argument("--distributed", action="store_true", help="join the other hosts of a TPU pod or a Slurm job")
-    sub.add_argument("--coordinator", metavar="HOST:PORT", help="or join them at the first host's address, with:")
-    sub.add_argument("--hosts", type=int, metavar="N", help="how many hosts there are")
-    sub.add_argument("--host", type=int, metavar="I", help="which of them this is, from 0")
     sub = command(fit)
     sub.add_argument("photos", metavar="PHOTOS", help=photos_help)
     sub.add_argument("--attributes", metavar="TABLE", help="CSV, TSV or xlsx with a row for each class")
@@ -290,3 +297,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for message in errors:
         print(f"error: {printable(message)}", file=sys.stderr)
     return 1 if errors else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,8 +1,10 @@
 """This host's devices: compiling for them, and spreading batches over them."""
 
+import contextlib
+import contextvars
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,12 +17,29 @@ from jax.typing import DTypeLike
 from transzero_jax.nn import cpu
 
 T = TypeVar("T")
+_only: contextvars.ContextVar[Sequence[Any]] = contextvars.ContextVar("devices", default=())
+
+
+def own() -> Sequence[Any]:
+    """The devices that this thread's work is spread over: by default, all of the host's."""
+    return _only.get() or jax.local_devices()
+
+
+@contextlib.contextmanager
+def only(chosen: Sequence[Any]) -> Iterator[None]:
+    """Confines this thread, and those that prefetch for it, to some of the host's devices."""
+    token = _only.set(chosen)
+    try:
+        with jax.default_device(chosen[0]):
+            yield
+    finally:
+        _only.reset(token)
 
 
 def compute_dtype(precision: str) -> DTypeLike:
     """The type that a config's `precision` means here: "auto" is bfloat16 where the hardware has it."""
     if precision == "auto":
-        precision = "bfloat16" if has_bfloat16(jax.local_devices()[0]) else "float32"
+        precision = "bfloat16" if has_bfloat16(own()[0]) else "float32"
     return jnp.dtype(precision)
 
 
@@ -52,7 +71,7 @@ def jit(function: Callable[..., T], dtype: DTypeLike = jnp.float32, backward: bo
 
 
 def sharding(*axes: str | None) -> NamedSharding:
-    return NamedSharding(Mesh(np.array(jax.local_devices()), ("batch",)), PartitionSpec(*axes))
+    return NamedSharding(Mesh(np.array(own()), ("batch",)), PartitionSpec(*axes))
 
 
 def shard(batch: T) -> T:
@@ -66,7 +85,7 @@ def replicate(tree: T) -> T:
 
 def padded_size(batch_size: int, parts: int = 1) -> int:
     """The next size that divides into `parts`, each of which divides among the devices."""
-    return batch_size + -batch_size % (parts * jax.local_device_count())
+    return batch_size + -batch_size % (parts * len(own()))
 
 
 def for_device(on_cpu: T, on_accelerator: T) -> T:
@@ -76,7 +95,7 @@ def for_device(on_cpu: T, on_accelerator: T) -> T:
 
 def memory() -> tuple[int, int]:
     """One device's bytes, and how many of them are spare. A CPU has none spare: its page cache does that job."""
-    if stats := jax.local_devices()[0].memory_stats():
+    if stats := own()[0].memory_stats():
         return stats.get("bytes_limit", 0), stats.get("bytes_limit", 0) - stats.get("bytes_in_use", 0)
     pages = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 0
     return pages // jax.local_device_count(), 0

@@ -23,7 +23,7 @@ from transzero_jax.errors import InputError, cause
 T = TypeVar("T")
 P = ParamSpec("P")
 _LONGEST_WAIT_MS = 7 * 24 * 3600 * 1000
-_alone, _barriers, _polls = False, itertools.count(), itertools.count()
+_alone, _barriers, _flags, _polls = False, itertools.count(), itertools.count(), itertools.count()
 
 
 def connect(coordinator: str | None = None, count: int | None = None, index: int | None = None) -> None:
@@ -52,9 +52,34 @@ def count() -> int:
     return 1 if _alone else jax.process_count()
 
 
+def number() -> int:
+    """This host's, as the user counts them. On a TPU pod, JAX's process 0 need not be host 0."""
+    return 0 if _alone else global_state.process_id
+
+
 def is_writer() -> bool:
-    """Whether this is host 0 as the user counts them. On a TPU pod, JAX's process 0 may be another."""
-    return global_state.process_id == 0
+    return number() == 0
+
+
+class Flag:
+    """One that each host may set for itself, and that all can read without waiting. All make theirs in one order."""
+
+    def __init__(self) -> None:
+        self._folder, self._hosts, self._number, self._set = f"transzero_jax/{next(_flags)}", count(), number(), False
+
+    def set(self) -> None:
+        if self._hosts > 1 and not self._set:
+            global_state.client.key_value_set(f"{self._folder}/{self._number}", "set")
+        self._set = True
+
+    def _count(self) -> int:
+        return len(global_state.client.key_value_dir_get(self._folder)) if self._hosts > 1 else self._set
+
+    def on_any(self) -> bool:
+        return self._count() > 0
+
+    def on_all(self) -> bool:
+        return self._count() == self._hosts
 
 
 def preempted() -> bool:
@@ -66,11 +91,14 @@ def preempted() -> bool:
 def alone() -> Iterator[None]:
     """For work that one host does without the others."""
     global _alone
-    before, _alone = _alone, True
+    if count() == 1:
+        yield
+        return
+    _alone = True
     try:
         yield
     finally:
-        _alone = before
+        _alone = False
 
 
 def share(items: Any) -> Any:
@@ -112,7 +140,7 @@ def by_writer(work: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(work)
     def call(*arguments: P.args, **options: P.kwargs) -> T:
-        results: list[Any] = agreed(alone()(lambda: work(*arguments, **options) if is_writer() else None))
+        results: list[Any] = agreed(lambda: alone()(work)(*arguments, **options) if is_writer() else None)
         return next((result for result in results if result is not None), results[0])
 
     return call

@@ -1,6 +1,7 @@
 """Doing work ahead of its use, in threads, and showing how far it has come."""
 
 import collections
+import contextvars
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,7 +23,7 @@ def prefetch(work: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Iter
     with ThreadPoolExecutor(min(ahead, THREADS)) as pool:
         pending: collections.deque[Future[R]] = collections.deque()
         for item in items:
-            pending.append(pool.submit(work, item))
+            pending.append(pool.submit(contextvars.copy_context().run, work, item))
             if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:

@@ -39,6 +39,11 @@ def digests(photos: Sequence[Photo]) -> list[str]:
     return [own for share in shares for own in share]
 
 
+def extraction_batch(image_size: int) -> int:
+    on_cpu = 8 if image_size < 300 else 2  # large photos would outgrow its caches
+    return devices.for_device(on_cpu, 64) * len(devices.own())
+
+
 class FeatureCache:
     """The features of `photos`, by their index."""
 
@@ -71,8 +76,7 @@ class FeatureCache:
         hosts.agreed(lambda: self._extract(self.missing()))
 
     def _extract(self, missing: list[int]) -> None:
-        on_cpu = 8 if self.image_size < 300 else 2  # large photos would outgrow its caches
-        batch_size = devices.for_device(on_cpu, 64) * jax.local_device_count()
+        batch_size = extraction_batch(self.image_size)
         if not missing:
             return
         self.folder.mkdir(parents=True, exist_ok=True)

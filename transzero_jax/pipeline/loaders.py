@@ -1,6 +1,7 @@
 """From photo indices to batches on the devices, and running a model over them."""
 
 import dataclasses
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import PartitionSpec
+from jax.sharding import Mesh, PartitionSpec
 
 from transzero_jax.backbones import Backbone
 from transzero_jax.data.images import Photo, load_pixels
@@ -65,7 +66,7 @@ def cached_loader(cache: FeatureCache, regions: bool = True) -> Loader:
     cache.fill()
     shapes = cache.shapes if regions else cache.shapes._replace(regions=None)
     needed = 2 * len(cache.photos) * sum(part.size for part in jax.tree.leaves(shapes))
-    if 2 * needed > devices.memory()[1] * jax.local_device_count():
+    if 2 * needed > devices.memory()[1] * len(devices.own()):
         return Loader(lambda indices: devices.shard(cache.read(indices, regions)))
     return held_loader(lambda indices: cache.read(indices, regions), shapes, len(cache.photos))
 
@@ -76,21 +77,25 @@ def held_loader(read: Callable[[Indices], Features], shapes: Features, count: in
 
     def flat(indices: Indices) -> tuple[Indices, Features]:
         rows = jax.tree.map(lambda x: x.reshape(len(x), -1), read(indices))
-        rows = jax.tree.map(lambda x: np.pad(x, ((0, 0), (0, -x.shape[1] % jax.local_device_count()))), rows)
+        rows = jax.tree.map(lambda x: np.pad(x, ((0, 0), (0, -x.shape[1] % len(devices.own())))), rows)
         return indices, jax.device_put(rows, by_column)
 
     held = jax.tree.map(lambda x: jnp.zeros((count, devices.padded_size(x.size)), x.dtype, device=by_column), shapes)
     write = jax.jit(lambda held, i, rows: jax.tree.map(lambda x, y: x.at[i].set(y), held, rows), donate_argnums=0)
     for indices, rows in prefetch(flat, chunks(np.arange(count), 64)):
         held = jax.block_until_ready(write(held, indices, rows))
+    return Loader(devices.replicate, functools.partial(taker(by_column.mesh, shapes), held))
 
-    @jax.jit
-    @jax.shard_map(mesh=by_column.mesh, in_specs=(by_column.spec, PartitionSpec()), out_specs=PartitionSpec("batch"))
+
+def taker(mesh: Mesh, shapes: Features) -> Any:
+    """The program that makes a batch, divided by photo, of held features, which are flat and divided by column."""
+
     def take(held: Features, indices: Indices) -> Features:
         rows = jax.tree.map(lambda x: jax.lax.all_to_all(x[indices], "batch", 0, 1, tiled=True), held)
         return jax.tree.map(lambda x, like: x[:, : math.prod(like.shape)].reshape(-1, *like.shape[1:]), rows, shapes)
 
-    return Loader(devices.replicate, lambda indices: take(held, indices))
+    specs = {"in_specs": (PartitionSpec(None, "batch"), PartitionSpec()), "out_specs": PartitionSpec("batch")}
+    return jax.jit(jax.shard_map(take, mesh=mesh, **specs))
 
 
 def feature_loader(photos: Sequence[Photo], backbone: Backbone, size: int, cache: bool = True) -> Loader:

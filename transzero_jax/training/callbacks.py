@@ -12,10 +12,13 @@ from transzero_jax.parallel import hosts
 from transzero_jax.training.stage import Stage
 
 SAVE_SECONDS = 60.0
+PREEMPTED = "Stopped by a SIGTERM, and saved. Repeat the command to go on."
 
 
 class Callback:
     """A subclass overrides the hooks that it needs, for most just `on_epoch_end`. Every host calls them.
+
+    A sweep that gives each device its own trials calls them from a thread for each.
 
     Example:
         class Print(tz.Callback):
@@ -89,31 +92,27 @@ class Checkpoint(Callback):
             self.due = time.monotonic() + SAVE_SECONDS * max(1, (time.monotonic() - began) / 3)
 
 
-class SaveOnSigterm(Callback):
-    """Saves when a SIGTERM arrives during training, and raises `Preempted`. The commands use it.
+class SaveAndStop(Callback):
+    """Once `asked()` is true after a step, it saves and raises `Preempted`. All hosts wait for the save."""
 
-    With several hosts, JAX catches the signal on any of them. All stop at one step, and wait for the save.
-    """
+    def __init__(self, asked: Callable[[], bool]) -> None:
+        self.asked, self.arrived = asked, False
 
     @contextlib.contextmanager
     def around(self, stages: list[Stage]) -> Iterator[None]:
-        self.stages, self.arrived = stages, False
-        with contextlib.ExitStack() as stack:
-            if hosts.count() == 1 and threading.current_thread() is threading.main_thread():
-                previous = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "arrived", True))
-                stack.callback(signal.signal, signal.SIGTERM, previous or signal.SIG_DFL)
-            yield
+        self.stages = stages
+        yield
         self.on_pause([])
 
     def should_pause(self) -> bool:
-        if hosts.preempted():
+        if self.asked():
             self.arrived = True
         return self.arrived
 
     def on_pause(self, stages: list[Stage]) -> None:
         if self.arrived:
             self._save()
-            raise Preempted("Stopped by a SIGTERM, and saved. Repeat the command to go on.")
+            raise Preempted(PREEMPTED)
 
     @hosts.by_writer
     def _save(self) -> None:
@@ -121,6 +120,30 @@ class SaveOnSigterm(Callback):
             stage.save()
         for stage in self.stages:
             stage.trial.run.checkpoints(stage.name).wait()
+
+
+class SaveOnSigterm(SaveAndStop):
+    """Saves when a SIGTERM arrives during training, and raises `Preempted`. The commands use it.
+
+    With several hosts, JAX catches the signal on any of them. All stop at one step, and wait for the save.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(hosts.preempted)
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        self.arrived = False
+        with contextlib.ExitStack() as stack:
+            if hosts.count() == 1 and threading.current_thread() is threading.main_thread():
+                previous = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "arrived", True))
+                stack.callback(signal.signal, signal.SIGTERM, previous or signal.SIG_DFL)
+            yield
+
+    @contextlib.contextmanager
+    def around(self, stages: list[Stage]) -> Iterator[None]:
+        with super().around(stages), self.listening():
+            yield
 
 
 def _at_epoch_end(stages: list[Stage]) -> list[Stage]:

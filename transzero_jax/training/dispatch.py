@@ -33,7 +33,7 @@ class Dispatcher:
             mine, shared = PartitionSpec("batch"), PartitionSpec()
             specs = {"in_specs": (mine, shared, shared, mine, mine), "out_specs": mine}
             function = jax.shard_map(self._several_trials, mesh=devices.sharding().mesh, check_vma=False, **specs)
-        self._call = devices.jit(function, dtype, backward=True, donate_argnums=0)
+        self.program = devices.jit(function, dtype, backward=True, donate_argnums=0)
 
     def _several_steps(
         self, state: TrainState, batches: Batch, context: Context, hparams: HParams, count: Int[Array, ""]
@@ -73,7 +73,7 @@ class Dispatcher:
 
     def advance(self, batches: Batch, count: int) -> Terms:
         counts = np.where(np.arange(self.slots) < self._trials, count, 0) if self.stacked else count
-        self._state, terms = self._call(self._state, hosts.join(batches), self._context, self._hparams, counts)
+        self._state, terms = self.program(self._state, hosts.join(batches), self._context, self._hparams, counts)
         # On a CPU, running ahead gains nothing, and a second call would take its scratch memory at once.
         return jax.block_until_ready(terms) if cpu.active() else terms
 
