@@ -7,7 +7,7 @@ INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode
 # PyTorch is only the tests' reference. pip installs it, so that pip's settings can supply a build without CUDA.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test lint
+.PHONY: demo test lint compile-h100 gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/python -m transzero_jax.main --config=configs/demo.py
@@ -20,6 +20,22 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# Needs no card. The CUDA plugin and its libraries take 5 GB, so they get an environment of their own.
+compile-h100:
+	$(MAKE) VENV=$(VENV)-cuda CUDA=cuda12, $(VENV)-cuda/installed
+	$(VENV)-cuda/bin/python -m experiments.benchmark --compile-for h100 $(ARGS)
+
+# Installs and downloads nothing: it uses .venv if that is there, and else $(PYTHON). PEER is the authors' checkout.
+# The recordings are of true float32, and PyTorch needs some of the card's memory.
+gpu-check: CHECKED = $(or $(wildcard $(BIN)/python),$(PYTHON))
+gpu-check: export HF_HUB_OFFLINE = 1
+gpu-check: export XLA_PYTHON_CLIENT_PREALLOCATE = false
+gpu-check:
+	$(if $(PEER),,$(error Give PEER=DIR, your checkout of shiming-chen/TransZero_pp))
+	$(CHECKED) -c 'import jax; jax.default_backend() == "gpu" or exit("error: JAX has no GPU here.")'
+	JAX_DEFAULT_MATMUL_PRECISION=float32 $(CHECKED) -m pytest --noconftest tests/test_golden.py tests/test_precision.py
+	$(CHECKED) -m experiments.benchmark --peer $(PEER) --only cub epoch --rounds 3 $(ARGS)
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

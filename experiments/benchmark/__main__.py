@@ -1,4 +1,4 @@
-"""python -m experiments.benchmark [--peer DIR] [--only ROW ...] [--json FILE]"""
+"""python -m experiments.benchmark [--peer DIR] [--only ROW ...] [--compile-for h100] [--json FILE]"""
 
 import argparse
 import os
@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from experiments.benchmark import ours
+from experiments.benchmark import compiled, ours
+from experiments.benchmark.compiled import PROGRAMS
 from experiments.benchmark.timing import Contenders, Row, apart, batches_a_call, interleave, product_rate, ratios
 from experiments.benchmark.workload import CUB_PHOTOS, PAPER, workload
 from transzero_jax.files import write_json
@@ -72,6 +73,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Times each feature, beside its PyTorch peer where it has one.")
     parser.add_argument("--peer", type=Path, help="a checkout of shiming-chen/TransZero_pp")
     parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS, help="the rows to measure")
+    parser.add_argument("--compile-for", choices=["h100"], help="time nothing, but describe the programs for that card")
+    parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=PROGRAMS, help="those to compile")
     parser.add_argument("--json", type=Path, help="write the figures to this file")
     parser.add_argument("--precision", choices=("auto", "float32"), default="auto", help="of our steps")
     parser.add_argument("--rounds", type=int, default=5)
@@ -84,9 +87,10 @@ def main() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch and other processes share the GPU
     tune_process()
     results: dict[str, Any] = {}
-    for name in args.only:
-        results[name] = measure(name, args)
-        print(name, *(f"  {key:40}{value:12.5f}" for key, value in sorted(results[name].items())), sep="\n", flush=True)
+    rows = compiled.rows(args.programs) if args.compile_for else ((name, measure(name, args)) for name in args.only)
+    for name, row in rows:
+        results[name] = row
+        print(name, *(f"  {key:40}{value:12.5g}" for key, value in sorted(row.items())), sep="\n", flush=True)
         if args.json:
             write_json(args.json, results)
 

@@ -1,9 +1,10 @@
-"""Extraction from JPEG files to half-precision files, beside the same networks in PyTorch's transformers."""
+"""Extraction from JPEG files to half-precision files, beside transformers' networks in PyTorch and OpenVINO."""
 
 import os
 import shutil
+import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -20,7 +21,9 @@ from transzero_jax.data.images import load_pixels
 from transzero_jax.parallel.threads import THREADS, chunks, prefetch
 from transzero_jax.pipeline.cache import FeatureCache
 
-EXTRACTED = {"microsoft/resnet-50": 448, "facebook/dinov2-base": 224, "facebook/dinov2-small": 224}
+DEFAULTS = ("facebook/dinov2-base", "google/siglip2-base-patch16-224")  # `fit`'s, which extraction_vs_fastest is of
+EXTRACTED = dict.fromkeys([*DEFAULTS, "facebook/dinov2-small"], 224) | {"microsoft/resnet-50": 448}
+CPU_BATCH = 8
 
 
 def write_photos(folder: Path, count: int) -> list[Path]:
@@ -32,12 +35,12 @@ def write_photos(folder: Path, count: int) -> list[Path]:
 
 
 def extraction(modes: dict[str, Mode], rounds: int) -> Row:
-    """Both sides decode with Pillow, in threads."""
+    """All sides decode with Pillow, in threads. "Tuned" is PyTorch's best, and "fastest" any peer's."""
     row, device = Row(), modes["shipped"].device
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, TRANSZERO_CACHE=folder):
         photos = write_photos(Path(folder), 64 if device == "cpu" else 1024)
         for name, size in EXTRACTED.items():
-            backbone, job = load_backbone(name, "auto"), name.partition("/")[2]
+            backbone, job = load_backbone(name, "auto"), Path(name).name
 
             def ours(backbone: Any = backbone, size: int = size) -> None:
                 shutil.rmtree(Path(folder, "features"), ignore_errors=True)
@@ -46,26 +49,79 @@ def extraction(modes: dict[str, Mode], rounds: int) -> Row:
             with apart(_extractors, name, size, photos, modes) as peers:
                 calls = {f"{job} {mode}": call for mode, call in {"ours": ours, **peers}.items()}
                 seconds = interleave(calls, rounds)
-            row |= {f"{key} photos/s": len(photos) / seconds[f"{key} s"] for key in calls} | ratios(seconds, job)
-    return row
+            row |= {f"{key} photos/s": len(photos) / seconds[f"{key} s"] for key in calls}
+            row |= ratios({key: value for key, value in seconds.items() if "openvino" not in key}, job)
+            row[f"{job}_vs_fastest"] = min(seconds[f"{job} {peer} s"] for peer in peers) / seconds[f"{job} ours s"]
+    return row | {"extraction_vs_fastest": min(row[f"{Path(name).name}_vs_fastest"] for name in DEFAULTS)}
+
+
+class Tower(torch.nn.Module):
+    """From uint8 photos [B,S,S,3] to the regions and the pooled vector."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        model = transformers.AutoModel.from_pretrained(name)
+        self.model = getattr(model, "vision_model", model)
+        self.eval().requires_grad_(False)
+
+    def forward(self, pixels: Any) -> tuple[Any, Any]:
+        x = (pixels.permute(0, 3, 1, 2) / 255 - 0.45) / 0.225
+        outputs = self.model(x.to(next(self.parameters()).dtype))
+        return outputs.last_hidden_state, outputs.pooler_output
 
 
 def _extractors(name: str, size: int, photos: list[Path], modes: dict[str, Mode]) -> Contenders:
-    return {key: _extractor(name, size, photos, m.device, m.bf16) for key, m in modes.items() if not m.compiler}
+    calls = {key: _pytorch(name, size, photos, mode) for key, mode in modes.items() if not mode.compiler}
+    return calls | (_openvino(name, size, photos, "bf16" in modes) if modes["shipped"].device == "cpu" else {})
 
 
-def _extractor(name: str, size: int, photos: list[Path], device: str, bf16: bool) -> Callable[[], None]:
-    options = {"dtype": torch.bfloat16, "memory_format": torch.channels_last} if bf16 else {"dtype": torch.float32}
-    model = transformers.AutoModel.from_pretrained(name).eval().to(device, **options)
+def _decoded(photos: list[Path], size: int, batch_size: int) -> Iterator[tuple[list[Path], np.ndarray]]:
+    def decode(batch: list[Path]) -> tuple[list[Path], np.ndarray]:
+        return batch, np.stack([load_pixels(photo, size) for photo in batch])
+
+    return prefetch(decode, chunks(photos, batch_size), THREADS)
+
+
+def _write(photos: list[Path], features: Any) -> None:
+    for photo, *parts in zip(photos, *features, strict=True):
+        photo.with_suffix(".f16").write_bytes(b"".join(part.tobytes() for part in parts))
+
+
+def _pytorch(name: str, size: int, photos: list[Path], mode: Mode) -> Callable[[], None]:
+    tuned = {"dtype": torch.bfloat16, "memory_format": torch.channels_last}
+    tower = Tower(name).to(mode.device, **tuned if mode.bf16 else {"dtype": torch.float32})
 
     def extract() -> None:
-        batches = chunks(photos, 8 if device == "cpu" else 64)
-        decoded = prefetch(lambda batch: np.stack([load_pixels(photo, size) for photo in batch]), batches, THREADS)
-        for batch, pixels in zip(batches, decoded, strict=True):
-            x = ((torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2) / 255 - 0.45) / 0.225).contiguous()
+        for batch, pixels in _decoded(photos, size, CPU_BATCH if mode.device == "cpu" else 64):
             with torch.inference_mode():
-                features = model(x.to(**options)).last_hidden_state.half().cpu().numpy()
-            for photo, regions in zip(batch, features, strict=True):
-                photo.with_suffix(".f16").write_bytes(regions.tobytes())
+                _write(batch, [x.half().cpu().numpy() for x in tower(torch.from_numpy(pixels).to(mode.device))])
 
     return extract
+
+
+def _openvino(name: str, size: int, photos: list[Path], bf16: bool) -> Contenders:
+    """At our precision, under each of its two tunings, with as many requests under way as it asks for."""
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or it would report its use
+    import openvino
+
+    example = torch.zeros((CPU_BATCH, size, size, 3), dtype=torch.uint8)
+    steps = openvino.preprocess.PrePostProcessor(
+        openvino.convert_model(Tower(name).float(), example_input=example, input=list(example.shape))
+    )
+    for i in range(2):
+        steps.output(i).tensor().set_element_type(openvino.Type.f16)
+    model = steps.build()
+
+    def extractor(hint: str) -> Callable[[], None]:
+        settings = {"PERFORMANCE_HINT": hint, "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32"}
+        requests = openvino.AsyncInferQueue(openvino.compile_model(model, "CPU", settings))
+        requests.set_callback(lambda request, batch: _write(batch, [x.data for x in request.output_tensors]))
+
+        def extract() -> None:
+            for batch, pixels in _decoded(photos, size, CPU_BATCH):
+                requests.start_async(pixels, batch)
+            requests.wait_all()
+
+        return extract
+
+    return {f"openvino-{hint.lower()}": extractor(hint) for hint in ("LATENCY", "THROUGHPUT")}

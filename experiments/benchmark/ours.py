@@ -7,9 +7,11 @@ import jax
 import numpy as np
 
 from experiments.benchmark.timing import Contenders, batches_a_call, flops
-from experiments.benchmark.workload import Workload
+from experiments.benchmark.workload import VIT_B, Workload, configured, random_backbone, workload
+from transzero_jax.backbones import register_backbone
 from transzero_jax.data.arrays import task_from_arrays
-from transzero_jax.methods import Batch
+from transzero_jax.data.task import Task
+from transzero_jax.methods import Batch, Method
 from transzero_jax.methods.vaegan import VAEGAN
 from transzero_jax.parallel import devices
 from transzero_jax.parallel.threads import chunks
@@ -40,6 +42,19 @@ def started(work: Workload, precision: str) -> tuple[Trainer, Stage]:
     regions, method = work.regions.astype(np.float16), work.method.replace({"precision": precision})
     features, train = (regions, regions[:, 0, 0]), np.arange(len(regions))
     task = task_from_arrays(features, work.labels, work.class_attributes, train, attribute_vectors=work.vectors)
+    return _started(method, task)
+
+
+def started_tuning(precision: str) -> tuple[Trainer, Stage]:
+    """A run of ViT-ZSL on a ViT-B with random weights."""
+    register_backbone("random")(lambda _: random_backbone(VIT_B).network)
+    method, work = configured("cub:vit_zsl"), workload("cub")
+    method = method.replace({"precision": precision, "backbone.name": "random"})
+    photos = np.zeros((len(work.labels), 1, 1, 3), np.uint8)
+    return _started(method, task_from_arrays(photos, work.labels, work.class_attributes, np.arange(len(photos))))
+
+
+def _started(method: Method, task: Task) -> tuple[Trainer, Stage]:
     trainer, trials = Trainer(Inputs(method, task)), list[Any]([(None, method)])
     trainer.inputs.prepare()
     return trainer, trainer.start(trials, task.split, "timed")[0]

@@ -20,6 +20,7 @@ from jax.extend.core import jaxprs_in_params
 
 from transzero_jax.nn.ops import matmul
 from transzero_jax.parallel import devices
+from transzero_jax.process import tune_process
 
 Contenders = dict[str, Callable[[], Any]]
 Row = dict[str, float]
@@ -32,8 +33,8 @@ class _Seconds(float):
 
 @contextlib.contextmanager
 def apart(build: Callable[..., Contenders], *arguments: Any) -> Iterator[Contenders]:
-    """`build`'s contenders in a process of their own, which our settings of the memory allocator do not reach."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    """`build`'s contenders in a process of their own, with the same settings of the memory allocator as ours."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=tune_process) as pool:
         names = pool.submit(_build, build, *arguments).result()
         yield {name: functools.partial(lambda name: pool.submit(_time, name).result(), name) for name in names}
 

@@ -13,14 +13,12 @@ import transformers
 from experiments.benchmark.ours import stepper
 from experiments.benchmark.pytorch import Mode
 from experiments.benchmark.timing import Contenders
-from experiments.benchmark.workload import Workload, configured, random_backbone, workload
-from transzero_jax.backbones.vit import ViT
+from experiments.benchmark.workload import VIT_B, Workload, configured, random_backbone, workload
 from transzero_jax.parallel import devices
 from transzero_jax.training.dispatch import Dispatcher
 from transzero_jax.training.optimizer import make_optimizer
 from transzero_jax.training.step import TrainState, train_step
 
-VIT_B = ViT(width=768, depth=12, heads=12, ffn_width=3072, patch=16, trained_grid=14, epsilon=1e-12)
 IMAGES = np.random.default_rng(0).integers(0, 255, (16, 224, 224, 3), np.uint8)
 
 

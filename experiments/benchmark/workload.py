@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float, Int
 
 from transzero_jax.backbones import Backbone, Network
 from transzero_jax.backbones.hub import Repository
+from transzero_jax.backbones.vit import ViT
 from transzero_jax.config.defaults import complete
 from transzero_jax.config.loading import load_config
 from transzero_jax.config.settings import Flat, defaults
@@ -20,6 +21,8 @@ from transzero_jax.methods import Method, method_of
 from transzero_jax.parallel import devices
 
 CUB_PHOTOS = 11_788
+VIT_B = ViT(width=768, depth=12, heads=12, ffn_width=3072, patch=16, trained_grid=14, epsilon=1e-12)
+DINOV2_B = VIT_B.clone(patch=14, trained_grid=37, epsilon=1e-6)
 # classes, seen classes, attributes, and the shape of a batch's regions
 SHAPES = {
     "cub": (200, 150, 312, (50, 14, 14, 2048)),
@@ -65,8 +68,8 @@ def workload(spec: str) -> Workload:
     )
 
 
-def random_backbone(module: Any) -> Backbone:
+def random_backbone(module: Any, precision: str = "auto") -> Backbone:
     """It is as fast as the pretrained one, and needs no download."""
     rng, shapes = np.random.default_rng(0), jax.eval_shape(module.init, jax.random.key(0), np.zeros((1, 32, 32, 3)))
     params = jax.tree.map(lambda x: 0.02 * rng.standard_normal(x.shape, np.float32), shapes["params"])
-    return Backbone(Repository("random"), Network(module, devices.replicate(params)), "auto")
+    return Backbone(Repository("random"), Network(module, devices.replicate(params)), precision)

@@ -40,8 +40,8 @@ class LayerNorm(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
         x = x.astype(jnp.float32)
         x -= x.mean(-1, keepdims=True)
-        x *= jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + self.epsilon)
-        return ops.activation(x * ops.spread(scale, x) + ops.spread(bias, x), self.dtype)
+        x = ops.activation(x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + self.epsilon), self.dtype)
+        return x * ops.spread(scale, x) + ops.spread(bias, x)
 
 
 def keep_mask(key: PRNGKeyArray, rate: float, shape: tuple[int, ...]) -> Bool[Array, "..."]:
