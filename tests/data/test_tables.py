@@ -212,6 +212,15 @@ def test_workbooks_and_a_programs_tables(tmp_path):
     assert tz.read_table(tmp_path / "two.xlsx", sheet="birds copy").cell("Mésange", "größe") == 9
 
 
+def test_cubs_bare_matrix_finds_its_names(tmp_path):
+    (folder := tmp_path / "CUB_200_2011/attributes").mkdir(parents=True)
+    (folder / "class_attribute_labels_continuous.txt").write_text("0.0 2.5 40\n7.25 0.0 10\n")
+    (folder.parent / "classes.txt").write_text("1 001.Albatross\n2 002.Auklet\n")
+    (tmp_path / "attributes.txt").write_text("1 has_bill::long\n2 has_bill::short\n3 has_size::large_(16_-_32_in)\n")
+    table = tz.read_table(folder.parent)
+    assert table.cell("auklet", "has_bill::long") == 7.25 and table.values.shape == (2, 3)
+
+
 def test_an_open_document_sheet(tmp_path):
     cell = "<table:table-cell office:value-type='string' office:string-value='{}'/>".format
     rows = (map(cell, line.split(",")) for line in CLEAN.split())
