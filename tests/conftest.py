@@ -106,6 +106,29 @@ def write_backbone(folder, seed=0):
     return folder
 
 
+def write_siglip(folder, width=12):
+    """The image tower of a SigLIP of one block, for 16 px. Its tokenizer.json is empty."""
+    rng, block, head = np.random.default_rng(0), "encoder.layers.0", "head"
+    maps = [*(f"{block}.self_attn.{x}_proj" for x in ("q", "k", "v", "out")), f"{head}.attention.out_proj"]
+    maps += [f"{at}.mlp.fc{i}" for at in (block, head) for i in (1, 2)]
+    shapes = {f"{name}.weight": (width, width) for name in maps} | {
+        "embeddings.patch_embedding.weight": (width, 3, 8, 8),
+        "embeddings.position_embedding.weight": (4, width),
+        "head.probe": (1, 1, width),
+        "head.attention.in_proj_weight": (3 * width, width),
+    }
+    weights = {name: rng.normal(0, np.prod(shape[1:]) ** -0.5, shape) for name, shape in shapes.items()}
+    norms = [f"{block}.layer_norm1", f"{block}.layer_norm2", "post_layernorm", "head.layernorm"]
+    weights |= {f"{name}.weight": np.ones(width) for name in norms}
+    weights |= {name[:-6] + "bias": np.zeros(len(x)) for name, x in weights.items() if name.endswith("weight")}
+    folder.mkdir()
+    save_file({f"vision_model.{k}": x.astype(np.float32) for k, x in weights.items()}, folder / "model.safetensors")
+    vision = {"num_hidden_layers": 1, "num_attention_heads": 2}
+    (folder / "config.json").write_text(json.dumps({"model_type": "siglip", "vision_config": vision}))
+    (folder / "tokenizer.json").touch()
+    return folder
+
+
 def write_photo(path, mixture, seed):
     noise = np.random.default_rng(seed).normal(0, 12, (20, 24, 3))
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -156,6 +179,7 @@ def settings(backbone, benchmark):
         "data.attribute_vectors": benchmark / "vectors.npy",
         "data.image_size": 16,
         "backbone.name": backbone,
+        "blend.backbone": "none",
         "model.width": 8,
         "model.ffn_width": 8,
         "train.epochs": 6,

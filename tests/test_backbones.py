@@ -119,6 +119,21 @@ def test_vision_transformers(name, size):
     assert_close(ours.regions.reshape(theirs[:, 1:].shape), theirs[:, 1:])
 
 
+@pytest.mark.hub
+@pytest.mark.slow
+def test_both_towers_of_siglip():
+    from transformers import AutoModel, AutoTokenizer
+
+    name, texts = "google/siglip2-base-patch16-224", ["a photo of a blue whale.", "größe " * 80]
+    images, model = photos(224)[:1], AutoModel.from_pretrained(name).requires_grad_(False)
+    ours, theirs = features(name, images), model.vision_model(to_torch(images, 0.5, 0.5))
+    assert_close(ours.pooled, theirs.pooler_output)
+    assert_close(ours.regions.reshape(1, 196, -1), theirs.last_hidden_state)
+    options = {"padding": "max_length", "max_length": 64, "truncation": True, "return_tensors": "pt"}
+    ids = AutoTokenizer.from_pretrained(name)(texts, **options)["input_ids"]
+    assert_close(text.encode(name, texts), model.text_model(ids).pooler_output)
+
+
 def test_register_tokens(tmp_path):
     import torch
     from transformers import Dinov2WithRegistersConfig, Dinov2WithRegistersModel

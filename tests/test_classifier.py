@@ -55,7 +55,7 @@ def test_the_models_own_table_in_another_order_changes_nothing(model, tmp_path):
 
 
 def test_explain_names_the_attribute_that_differs(model, tmp_path):
-    classes = {"yellow": {"red": 1, "green": 1, "blue": 0}, "red": {"red": 1, "green": 0, "blue": 0}}
+    classes = {"yellow": {"red": 1, "green": 1, "blue": 0.1}, "red": {"red": 1, "green": 0, "blue": 0.1}}
     photo = write_photo(tmp_path / "a.png", [1, 1, 0], 0)
     explanation = model.explain(photo, classes)
     (reason,) = explanation.reasons
@@ -70,4 +70,4 @@ def test_the_module_is_pure_enough_for_pmap(model):
     regions = np.random.default_rng(0).random((1, 2, 4, 4, 8), np.float32)
     mapped = jax.pmap(model.model.apply, in_axes=(None, 0, None))
     scores = mapped(model.variables, Features(regions, regions.mean((2, 3))), model.table.matrix).scores[0]
-    np.testing.assert_allclose(model.calibrated(scores, model.seen), model.score_features(regions[0]), atol=1e-4)
+    np.testing.assert_allclose(model.calibrated(scores), model.score_features(regions[0]), atol=1e-4)

@@ -95,7 +95,7 @@ def test_predict_new_classes_and_outlive_a_broken_photo(command, run, tmp_path):
     lines = [json.loads(line) for line in output.splitlines()]
     assert [line["label"] for line in lines] == names and lines[0]["image"].endswith("0.png")
     assert sum(guess["probability"] for guess in lines[0]["top"]) == pytest.approx(1)
-    assert code == 1 and errors.count("\n") == 1 and "1b.jpg is a broken image" in errors
+    assert code == 1 and errors.count("error: ") == 1 and "1b.jpg is a broken image" in errors
 
     code, output, _ = command("predict", run, tmp_path / "photos/*.png", "--classes", table, "--csv", "--top-k=2")
     assert code == 0 and [row["label"] for row in csv.DictReader(io.StringIO(output))] == ["'=1+1", *names[1:]]

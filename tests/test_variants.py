@@ -24,7 +24,17 @@ from transzero_jax.training.optimizer import descent, schedule
 
 pytestmark = pytest.mark.usefixtures("no_report")
 SIZES = {"cub": (200, 312), "sun": (717, 102), "awa2": (50, 85), "imagenet": (2549, 384)}
-NOT_IN_THE_STEP = ("transzero_pp", "czsl", "transductive", "class_vectors", "f_vaegan", "tf_vaegan", "decoder_features")
+NOT_IN_THE_STEP = (
+    "transzero_pp",
+    "czsl",
+    "transductive",
+    "class_vectors",
+    "f_vaegan",
+    "tf_vaegan",
+    "decoder_features",
+    "names",
+    "no_names",
+)
 NAMED = {
     "transzero_pp": "transzero",
     "equations": "transzero",

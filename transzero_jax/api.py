@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from transzero_jax import files
 from transzero_jax.config.checks import check
 from transzero_jax.config.defaults import as_config, complete
-from transzero_jax.config.fitting import fit_config
+from transzero_jax.config.fitting import fit_config, fit_variants
 from transzero_jax.config.loading import override
 from transzero_jax.data.photos import read_collection
 from transzero_jax.data.task import Task
@@ -70,6 +70,7 @@ def fit(
     *,
     classes: files.PathLike | None = None,
     unlabelled: files.PathLike | None = None,
+    names: bool = True,
     callbacks: Sequence[Callback] = (),
     report: bool = True,
 ) -> Results:
@@ -77,18 +78,22 @@ def fit(
 
     Without a table, classes are described by their names, and the file `classes` may name more of them.
     `unlabelled` is a folder of photos of the classes that have none, for transductive training.
-    Returns a validation estimate. `overrides` sets config keys, as in {"backbone.name": ...}.
+    Without `names`, no class name or free text is used. `overrides` sets config keys, as in {"backbone.name": ...}.
+    Returns a validation estimate, or the scores of any test photos, and a forecast for the classes without photos.
     """
     if attributes and classes:
         raise InputError(f"{attributes} lists the classes already. Leave out --classes, and add rows to the table.")
+    if not (names or attributes):
+        raise InputError("Without their names, the classes need a table of attributes. Give one with --attributes.")
     name = Path(os.path.abspath(str(photos).removeprefix("tfds:"))).name
     run = RunFolder(workdir or f"runs/{(overrides or {}).get('name', name)}")
     if run.is_begun() and run.settings()["data.source"] == "folder":  # a later release's recipe may differ
         config = as_config(run.settings())
+        if config.blend.kind != "none":
+            config.blend.kind = "names" if names else "no_names"
     else:
-        found, changes = read_collection(str(photos)), {"class_vectors": not attributes, "transductive": unlabelled}
-        variants = ",".join(["best", *(variant for variant, wanted in changes.items() if wanted)])
-        config = fit_config(variants, *found.training_size, cpu.active())
+        variants = fit_variants(bool(attributes), bool(unlabelled), names, overrides or {})
+        config = fit_config(variants, *read_collection(str(photos)).training_size, cpu.active())
     config.name = name
     config.data.update(
         source="folder", root=str(photos), table=str(attributes or classes or ""), unlabelled=str(unlabelled or "")

@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import transzero_jax as tz
-from transzero_jax.errors import InputError, Preempted
-from transzero_jax.inference.predictions import printable, write_csv
+from transzero_jax.errors import InputError, Preempted, printable
+from transzero_jax.files import new_folder
+from transzero_jax.inference.predictions import write_csv
 
 Arguments = argparse.Namespace
 _OVERRIDES = "Any setting can be changed with --config.KEY=VALUE, as in --config.train.epochs=24."
@@ -41,9 +42,11 @@ def _join_hosts(args: Arguments) -> None:
 
 def fit(args: Arguments) -> None:
     """Train on your own photos, and a table of attributes or just the classes' names."""
-    more = {"classes": args.classes, "unlabelled": args.unlabelled, "callbacks": [tz.SaveOnSigterm()]}
+    more = {"classes": args.classes, "unlabelled": args.unlabelled, "names": not args.no_names}
     overrides = {f"data.{key}": value for key, value in _reading(args).items()} | args.overrides
-    _show_run(tz.fit(args.photos, args.attributes, args.workdir, overrides, **more), args)
+    _show_run(
+        tz.fit(args.photos, args.attributes, args.workdir, overrides, callbacks=[tz.SaveOnSigterm()], **more), args
+    )
 
 
 def inspect(args: Arguments) -> None:
@@ -101,8 +104,9 @@ def predict(args: Arguments) -> list[str]:
             errors.append(prediction.error)
         elif args.csv:
             ranks = ["", *(f"_{rank}" for rank in range(2, len(prediction.top) + 1))]
-            header = ["image", *(name + rank for rank in ranks for name in ("label", "probability"))]
+            header = ["image", *(name + rank for rank in ranks for name in ("label", "probability")), "fits"]
             row = [prediction.image, *(cell for label, p in prediction.top for cell in (label, round(p, 6)))]
+            row.append("" if prediction.fits is None else json.dumps(prediction.fits))
             write_csv(sys.stdout, [row] if started else [header, row])
             started = True
         else:
@@ -110,12 +114,34 @@ def predict(args: Arguments) -> list[str]:
     return errors
 
 
+def add(args: Arguments) -> None:
+    """Make a model with new classes, corrected cells or more photos, with no training."""
+    folder = new_folder(args.workdir)
+    tz.load(args.run).add(_classes(args), args.photos).save(folder)
+    print(f"Wrote {args.workdir}")
+
+
+def describe(args: Arguments) -> list[str]:
+    """Give the probability of each attribute in each photo, and how reliable each attribute is."""
+    logging.getLogger(tz.__name__).setLevel(logging.ERROR)  # unreadable photos are reported at the end
+    frame = tz.load(args.run).describe(args.images).dropna()
+    rows = [["reliability", *frame.attrs["reliability"].values()], *frame.itertuples()]
+    if args.csv:
+        write_csv(sys.stdout, [["image", *frame], *([name, *(round(p, 4) for p in row)] for name, *row in rows)])
+    else:
+        print(*(printable(f"{i}: {name}") for i, name in enumerate(frame.index, 1)), sep="\n")
+        print("".join(f"{i:5}" for i in range(1, len(frame) + 1)), " reliability  attribute")
+        for attribute, reliability in sorted(frame.attrs["reliability"].items(), key=lambda item: -item[1]):
+            print("".join(f"{p:5.0%}" for p in frame[attribute]), f"{reliability:12.2f} ", printable(attribute))
+    return frame.attrs["errors"]
+
+
 def explain(args: Arguments) -> None:
-    """Show where the model finds a photo's attributes, and which ones decided."""
+    """Show what the model sees in a photo, and what decided its label."""
     output = args.output or f"{Path(args.image).stem}-explained.png"
     explanation = tz.load(args.run).explain(args.image, _classes(args), args.top_k)
     explanation.save(output)
-    print(explanation, f"Attention maps: {output}", sep="\n")
+    print(explanation, f"Picture: {output}", sep="\n")
 
 
 def report(args: Arguments) -> None:
@@ -170,7 +196,7 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("--json", action="store_true", help="print the scores as JSON")
         if action in (predict, explain, evaluate):
             sub.add_argument("--classes", metavar="TABLE", help="classes to use in place of the model's own")
-        if action in (fit, inspect, predict, explain, evaluate):
+        if action in (fit, inspect, add, predict, explain, evaluate):
             kinds = "read a column as number, flag, words, text or ignored, or as the class names (class)"
             sub.add_argument("--column", action="append", default=[], metavar="HEADING=KIND", help=kinds)
             sub.add_argument("--sheet", help="the workbook's sheet that has the table")
@@ -189,6 +215,14 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--attributes", metavar="TABLE", help="CSV, TSV or xlsx with a row for each class")
     sub.add_argument("--classes", metavar="NAMES", help="without a table: a file of more class names, one a line")
     sub.add_argument("--unlabelled", metavar="DIR", help="photos of the new classes, for transductive training")
+    sub.add_argument("--no-names", action="store_true", help="use the attributes, but no class name or free text")
+    sub = command(add)
+    sub.add_argument("--classes", metavar="TABLE", help="new classes, and corrected cells of known ones")
+    sub.add_argument("--photos", metavar="DIR", help="a folder of photos for each of any classes")
+    sub.add_argument("--workdir", required=True, metavar="NEW", help="a new folder for the new model")
+    sub = command(describe)
+    sub.add_argument("images", metavar="IMAGE", nargs="+", help="files, folders or globs")
+    sub.add_argument("--csv", action="store_true", help="print CSV: a row of reliabilities, then a row a photo")
     sub = command(evaluate)
     sub.add_argument("--config", help=f"the data set to score on (default: the run's): {config_help}")
     sub.add_argument("--photos", help="score on these, with a folder for each class")

@@ -38,3 +38,8 @@ def all_of(errors: Sequence[InputError], things: str, limit: int = 20) -> InputE
 
 class Preempted(Exception):
     """A run has saved and stopped because of a SIGTERM. The same call goes on with it."""
+
+
+def printable(text: str) -> str:
+    """One line, with no codes that a terminal would act on."""
+    return "".join(char if char.isprintable() else " " for char in text)

@@ -63,6 +63,13 @@ def local(place: PathLike, purpose: str) -> Path:
     return locate(place)
 
 
+def new_folder(place: PathLike) -> Any:
+    """A path that holds nothing yet."""
+    if (path := locate(place)).exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{place} exists already. Give a new folder.")
+    return path
+
+
 def keep_foreign(path: Any, mark: bytes, fix: str) -> None:
     """Refuses to write over a file that lacks the `mark` which this package's own have."""
     if path.exists() and mark not in path.read_bytes():
@@ -127,16 +134,18 @@ def write_tensors(path: Any, tensors: Mapping[str, Any]) -> None:
     write_bytes(path, safetensors.numpy.save({name: np.asarray(x, order="C") for name, x in tensors.items()}))
 
 
-def read_tensors(path: Any, prefix: str = "") -> "dict[str, np.ndarray]":
-    """Those tensors of a safetensors file whose names have `prefix`, without it."""
+def read_tensors(path: Any, prefix: str = "", skip: str = "") -> "dict[str, np.ndarray]":
+    """Those tensors of a safetensors file whose names have `prefix`, without it, but for the one named `skip`."""
     import safetensors.numpy
+
+    def wanted(name: str) -> bool:
+        return name.startswith(prefix) and name != prefix + skip
 
     try:
         if is_remote(path):
             tensors = safetensors.numpy.load(path.read_bytes())
-            return {name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)}
+            return {name.removeprefix(prefix): x for name, x in tensors.items() if wanted(name)}
         with safetensors.safe_open(path, "np") as file:
-            names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
-            return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
+            return {name.removeprefix(prefix): file.get_tensor(name) for name in filter(wanted, file.keys())}
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is not a whole safetensors file ({error}). Restore it from a copy.") from error

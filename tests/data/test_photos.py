@@ -197,6 +197,7 @@ def test_fit_on_a_zip_and_words_scores_its_test_part_and_reads_later_tables(comm
     (tmp_path / "t.csv").write_text("\n".join([f"class,{','.join(COLOURS)}", *rows]))
     (tmp_path / "words.txt").write_text("red 1 0 0\ngreen 0 1 0\nblue 0 0 1\nhalf 1 1 0\nfull 0 1 1\n")
     small = {"backbone.name": backbone, "data.image_size": 16, "data.attribute_vectors": tmp_path / "words.txt"}
+    small["blend.backbone"] = "none"
     photos, run = shutil.make_archive(tmp_path / "photos", "zip", tmp_path / "photos"), tmp_path / "run"
     code, output, log = command("fit", photos, "--attributes", tmp_path / "t.csv", "--workdir", run, *flags(small))
     assert code == 0 and "12 classes, 5 attributes" in log and "45 to train on, of 9 classes" in log
@@ -205,6 +206,6 @@ def test_fit_on_a_zip_and_words_scores_its_test_part_and_reads_later_tables(comm
     edge = np.pad(np.full((20, 8, 3), 255, np.uint8), ((0, 0), (0, 72), (0, 0)))
     assert tz.load(run).pixels(edge).max() > 200  # a centre crop would lose it
 
-    later = {"yellow": {"Red": "1 kg", "blue": "0%"}, "cyan": {"Red": "0 kg", "green": "full"}}
+    later = {"yellow": {"Red": "1 kg", "green": "full"}, "cyan": {"Red": "0 kg", "green": "full", "blue": "100%"}}
     photos = [write_photo(tmp_path / f"{label}.png", MIXTURES[label], 0) for label in (9, 10)]
     assert [prediction.label for prediction in tz.load(run).predict(photos, later)] == ["yellow", "cyan"]

@@ -66,6 +66,11 @@ class Backbone:
     def params(self) -> dict[str, Any]:
         return self.network.params
 
+    @property
+    def native_size(self) -> int:
+        """The image size that a transformer was pretrained at."""
+        return self.network.module.trained_grid * self.network.module.patch
+
     def with_params(self, params: dict[str, Any]) -> "Backbone":
         """The backbone after fine-tuning."""
         return dataclasses.replace(self, network=self.network._replace(params=devices.replicate(params)), tuned=True)

@@ -57,19 +57,20 @@ class Repository:
         self.revision = Path(path).parent.name
         return Path(path)
 
-    def fetch(self, filename: str) -> Path:
-        """The path of a file that the model cannot do without, and that its fingerprint covers."""
+    def fetch(self, filename: str, fingerprinted: bool = True) -> Path:
+        """The path of a file that the model cannot do without, and that its fingerprint covers by default."""
         if not (path := self.find(filename)):
             raise InputError(f"{self.name} has no {filename}. Give a model or folder that has one.")
-        self._digests.setdefault(filename, None)
+        if fingerprinted:
+            self._digests.setdefault(filename, None)
         return path
 
     def json(self, filename: str) -> dict[str, Any]:
         return read_json(self.fetch(filename))
 
-    def weights(self, prefix: str = "") -> Weights:
-        """The tensors under `prefix`, with floats as float32."""
-        tensors = read_tensors(self.fetch("model.safetensors"), prefix)
+    def weights(self, prefix: str = "", without: str = "") -> Weights:
+        """The tensors under `prefix`, but for the one named `without`, with floats as float32."""
+        tensors = read_tensors(self.fetch("model.safetensors"), prefix, without)
         return {k: v if v.dtype.kind in "iub" else v.astype(np.float32, copy=False) for k, v in tensors.items()}
 
     def statistics(self) -> tuple[list[float], list[float]] | None:

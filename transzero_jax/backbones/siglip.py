@@ -1,17 +1,22 @@
-"""The image tower of SigLIP and SigLIP 2."""
+"""SigLIP and SigLIP 2: an image tower and a text tower, whose vectors lie in one space."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
+import safetensors
 from jaxtyping import Array, Float
 
 from transzero_jax.backbones import hub
 from transzero_jax.backbones.backbone import Network, register_backbone
-from transzero_jax.backbones.transformer import ACTIVATIONS, PatchTransformer
+from transzero_jax.backbones.transformer import ACTIVATIONS, Block, PatchTransformer
 from transzero_jax.nn import Features
 from transzero_jax.nn.layers import Attention, LayerNorm, Linear
+from transzero_jax.parallel import devices
+from transzero_jax.parallel.threads import chunks, pad, progress
 
 # What a tower's config leaves out.
 DEFAULTS = {
@@ -64,6 +69,40 @@ def read(files: hub.Repository) -> Network:
         activation=config["hidden_act"],
     )
     return Network(module, params, ((0.5,) * 3, (0.5,) * 3))
+
+
+def encode(files: hub.Repository, texts: Sequence[str], precision: str = "float32") -> Float[np.ndarray, "N D"]:
+    """The text tower's vectors, of any length. A text is cut after the 64 tokens that the tower was trained on."""
+    from tokenizers import Tokenizer
+
+    config = DEFAULTS | files.json("config.json").get("text_config", {})
+    weights = files.weights("text_model.", without="embeddings.token_embedding.weight")
+    positions, dtype = weights["embeddings.position_embedding.weight"], devices.compute_dtype(precision)
+    tokenizer = Tokenizer.from_file(str(files.fetch("tokenizer.json", fingerprinted=False)))
+    # The tower was trained on padded text with no mask, and is read at the last token. SigLIP 1 pads with its end mark.
+    tokenizer.enable_padding(length=len(positions), pad_id=(tokenizer.padding or {"pad_id": 1})["pad_id"])
+    tokenizer.enable_truncation(len(positions))
+    ids = np.array([encoding.ids for encoding in tokenizer.encode_batch([text.lower() for text in texts])])
+    tokens, ids = np.unique(ids, return_inverse=True)
+    with safetensors.safe_open(files.fetch("model.safetensors"), "np") as file:  # the vocabulary is half of the file
+        vocabulary = file.get_slice("text_model.embeddings.token_embedding.weight")
+        words = np.concatenate([vocabulary[token : token + 1] for token in tokens.tolist()], dtype=np.float32)
+
+    epsilon, layers = config["layer_norm_eps"], devices.replicate(blocks(weights, config["num_hidden_layers"]))
+    ffn_width = len(layers["block0"]["expand"]["bias"])
+    block = Block(config["num_attention_heads"], ffn_width, epsilon, dtype, config["hidden_act"])
+    layer = devices.jit(lambda params, x: block.apply({"params": params}, x), dtype)
+    size, last = devices.padded_size(devices.for_device(10, 256)), []
+    with progress("reading names", len(texts), "text") as bar:
+        for batch in chunks(ids, size):
+            x = devices.shard(words[pad(batch, size)] + positions)
+            for i in range(len(layers)):
+                x = layer(layers[f"block{i}"], x)
+            last.append(np.asarray(x)[: len(batch), -1])
+            bar.update(len(batch))
+    x, norm, head = np.concatenate(last), hub.norm(weights, "final_layer_norm"), hub.linear(weights, "head")
+    x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + epsilon)
+    return (x * norm["scale"] + norm["bias"]) @ head["kernel"] + head["bias"]
 
 
 def blocks(weights: hub.Weights, depth: int) -> dict[str, Any]:

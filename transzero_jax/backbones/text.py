@@ -1,4 +1,4 @@
-"""A BERT sentence encoder, such as all-MiniLM-L6-v2, which turns names into vectors."""
+"""Names as vectors, by a BERT sentence encoder such as all-MiniLM-L6-v2, or by SigLIP's text tower."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from transzero_jax.backbones import hub
+from transzero_jax.backbones import hub, siglip
 from transzero_jax.backbones.transformer import Block
 from transzero_jax.errors import InputError
 from transzero_jax.nn.layers import LayerNorm
@@ -20,19 +20,22 @@ _MAX_TOKENS = 64
 def repository(name: str) -> hub.Repository:
     """An encoder's files, all fetched."""
     files = hub.Repository(name)
-    if files.json("config.json").get("model_type") != "bert":
-        raise InputError(f"{name} is not a BERT encoder. Use one such as sentence-transformers/all-MiniLM-L6-v2.")
+    if files.json("config.json").get("model_type") not in ("bert", "siglip"):
+        raise InputError(
+            f"{name} is not a BERT encoder or a SigLIP. Use one such as sentence-transformers/all-MiniLM-L6-v2."
+        )
     for filename in ("model.safetensors", "tokenizer.json"):
         files.fetch(filename)
     return files
 
 
 def encode(name: str, texts: Sequence[str]) -> Float[np.ndarray, "N D"]:
-    """The mean of each text's last hidden states."""
+    """Of a BERT, the mean of each text's last hidden states."""
     from tokenizers import Tokenizer
 
     files = repository(name)
-    config = files.json("config.json")
+    if (config := files.json("config.json"))["model_type"] == "siglip":
+        return siglip.encode(files, texts)
     weights = {key.removeprefix("bert."): value for key, value in files.weights().items()}
     tokenizer = Tokenizer.from_file(str(files.fetch("tokenizer.json")))
     tokenizer.enable_padding(pad_id=config.get("pad_token_id") or 0)

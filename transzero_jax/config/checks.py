@@ -44,5 +44,11 @@ def _conflicts(flat: Flat) -> Iterator[str]:
         yield "backbone.finetune needs photos, and there are only features. Set it and data.flip to false."
     if flat["data.unlabelled"] and not (flat["train.transductive"] and source == "folder"):
         yield "data.unlabelled is for transductive training on one's own photos. Use `transzero fit --unlabelled`."
-    if not flat["data.class_vectors"] and (source == "ImageNet" or (source == "folder" and not flat["data.table"])):
+    if (blend := flat["blend.kind"]) != "none":
+        if tuned or flat["generator.kind"] != "none" or flat["train.protocol"] != "validate":
+            yield "A blend needs a frozen backbone, no generator and train.protocol=validate. Set blend.kind=none."
+        if blend == "no_names" and flat["data.class_vectors"]:
+            yield "data.class_vectors are made of class names, which were to be left out. Give a table of attributes."
+    bare = source == "ImageNet" or (source == "folder" and not flat["data.table"] and blend == "none")
+    if bare and not flat["data.class_vectors"]:
         yield "These classes have no attributes. Set data.class_vectors to a text encoder or a file of vectors."

@@ -8,6 +8,7 @@ from transzero_jax import registry
 
 Flat = dict[str, Any]  # settings under dotted keys
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+SIGLIP = "google/siglip2-base-patch16-224"
 
 
 class Setting(NamedTuple):
@@ -54,6 +55,9 @@ CORE = {
     "data.attribute_vectors": Setting(TEXT_ENCODER),
     "backbone.name": Setting("timm/resnet101.tv_in1k"),
     "model.kind": Setting("transzero"),
+    "blend.kind": choice("none", "names", "no_names"),
+    "blend.backbone": Setting(SIGLIP),
+    "blend.network": Setting(True),
     "generator.kind": choice("none", "f_vaegan", "tf_vaegan"),
     "train.protocol": choice("validate", "fixed", "paper"),
     "train.folds": Setting(1, 1),

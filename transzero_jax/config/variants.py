@@ -102,6 +102,7 @@ CHANGES = {
     "no_scl": Variant({"loss.f_scl": 0.0, "loss.p_scl": 0.0}, "both sub-nets"),
     **{name: Variant({"loss.distance": name}, "a collaborative loss") for name in ("l1", "kl", "reverse_kl", "jsd")},
     "transductive": Variant({"train.transductive": True}, by={"best": {"loss.seen_only": False}}),
+    **{kind: Variant({"blend.kind": kind}) for kind in ("names", "no_names")},
     # A power of coordinates along arbitrary directions would only distort the vectors.
     "class_vectors": Variant(
         {"data.class_vectors": TEXT_ENCODER}, by={"best": {"model.attribute_power": 1.0, "model.class_sharpness": 2.0}}

@@ -77,17 +77,29 @@ class Scored:
     @functools.cached_property
     def curve(self) -> Curve:
         """The exact seen-unseen curve, in percent, from one sort."""
+        return self._curve(self.weights)
+
+    @functools.cached_property
+    def _flips(self) -> tuple[Float[np.ndarray, " K"], Int[np.ndarray, " N"]]:
         self._check()
-        edges, flips_at = np.unique(self.margins, return_inverse=True)
+        return np.unique(self.margins, return_inverse=True)
+
+    def _curve(self, weights: Float[np.ndarray, " N"]) -> Curve:
+        edges, flips_at = self._flips
         lost, won = (
-            np.append(0, np.bincount(flips_at, 100 * self.weights * (winner == self.labels)).cumsum())
+            np.append(0, np.bincount(flips_at, 100 * weights * (winner == self.labels)).cumsum())
             for winner in (self.best_seen, self.best_unseen)
         )
         return Curve(edges, won, lost[-1] - lost)
 
-    def metrics(self, calibration: float) -> dict[str, Any]:
+    def resampled(self, rng: np.random.Generator) -> Curve:
+        """The curve of one draw of Rubin's Bayesian bootstrap, over the seen photos and over the unseen ones."""
+        weights, side = self.weights * rng.exponential(size=len(self.labels)), self.seen[self.labels].astype(int)
+        return self._curve(weights / np.bincount(side, weights)[side])
+
+    def metrics(self, calibration: float, curve: Curve | None = None) -> dict[str, Any]:
         """Those that need seen photos, or unseen ones, are None without them."""
-        curve, seen = self.curve, self.seen[self.labels]
+        curve, seen = curve or self.curve, self.seen[self.labels]
         at, old, new = np.searchsorted(curve.edges, calibration), seen.any(), not seen.all()
         metrics = {
             "acc": (curve.unseen[-1], new),
@@ -109,3 +121,11 @@ class Scored:
         """`hits`, and what they cover."""
         covered = {"photos": int((~self.seen[self.labels]).sum()), "classes": int((~self.seen).sum())}
         return {"hits": self.hits(), "hits_cover": covered}
+
+
+def intervals(parts: Sequence[Scored], calibration: float, draws: int = 400) -> dict[str, list[float]]:
+    """Each metric's 95% bootstrap interval, as a mean over `parts`. It covers other photos, not other classes."""
+    rng = np.random.default_rng(0)
+    found = [[part.metrics(calibration, part.resampled(rng)) for part in parts] for _ in range(draws)]
+    means = {key: [[x[key] for x in draw] for draw in found] for key, value in found[0][0].items() if value is not None}
+    return {key: np.percentile(np.mean(x, 1), [2.5, 97.5]).round(2).tolist() for key, x in means.items()}

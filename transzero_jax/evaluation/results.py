@@ -3,6 +3,8 @@
 import html
 from typing import Any
 
+from transzero_jax.errors import printable, some
+
 
 class Results(dict[str, Any]):
     """The content of results.json, which prints as a few readable lines."""
@@ -14,8 +16,11 @@ class Results(dict[str, Any]):
         backbone = (
             "its own features" if self["backbone"] == "none" else f"{self['backbone']} at {self['image_size']} px"
         )
-        about = self.get("method"), self["data"], backbone, f"protocol {self['protocol']}"
+        names = {True: "class names used", False: "no class names used"}.get(self.get("names", ""))
+        about = self.get("method"), self["data"], backbone, f"protocol {self['protocol']}", names
         lines = ["; ".join(filter(None, about)) + "."]
+        if ranges := [f"{name} {low:.1f}-{high:.1f}" for name, (low, high) in self.get("intervals", {}).items()]:
+            lines.append(f"95% bootstrap intervals over the photos: {', '.join(ranges)}.")
         if "alpha" in self:
             lines.append(f"The authors' weights, fused with alpha {self['alpha']}.")
         if self.get("transductive"):
@@ -32,10 +37,16 @@ class Results(dict[str, Any]):
         if self["scored_on"] == "validation":
             held, folds = self["validation"]["held_out_classes"], self["validation"]["folds"]
             lines.append(
-                f"Validation estimate, not a test score: expect about {self['acc']:.0f}% among {held} new classes "
-                f"(chance is {100 / held:.0f}%), and less among more. It is the mean of {folds} held-out "
-                "set(s) of your classes, which also chose the epoch count and the calibration."
+                f"Validation estimate, not a test score: the mean over {folds} set(s) of {held} of your classes, held "
+                f"out from training (chance is {100 / held:.0f}%). They also made the choices, such as the calibration."
             )
+        if expected := self.get("expected"):
+            lines.append(
+                "Forecast: expect {acc:.0f}% among the table's classes without photos "
+                "(80% interval: {low:.0f} to {high:.0f}).".format(**expected)
+            )
+        if shares := [f"{kind} {share:.0f}%" for kind, share in self.get("sources", {}).items()]:
+            lines.append(f"What tells new classes apart: {', '.join(shares)}.")
         if best := self.get("best_test_epoch"):
             lines.append(
                 "Best test epoch, as the papers report it (chosen on test labels, so optimistic): "
@@ -43,9 +54,27 @@ class Results(dict[str, Any]):
             )
         return lines
 
+    def next_steps(self) -> list[str]:
+        """What validation found that the user might mend."""
+        advice, lines = self.get("advice", {}), []
+        for pair in advice.get("confusable", ())[:3]:
+            (a, b), columns, blank = pair["classes"], some(pair["columns"], 3), some(pair["blank"], 3)
+            fix = f"They differ most in {columns}: check those cells" if columns else "Add a column that they differ in"
+            fix += f", fill in {blank}" if blank else ""
+            lines.append(
+                f"{a} and {b} will be confused ({pair['rate']:.0f}% of photos). {fix}, or add a photo of each."
+            )
+        if names := advice.get("unknown_names"):
+            lines.append(f"These names mean nothing to the text model, and are not used: {some(names)}.")
+        if columns := advice.get("invisible"):
+            lines.append(f"The model cannot see these columns in photos: {some(columns)}.")
+        if photos := [f"{x['photo']} (like {x['looks_like']})" for x in advice.get("mislabelled", ())]:
+            lines.append(f"These photos look mislabelled: {some(photos, 3)}.")
+        return lines
+
     def __str__(self) -> str:
         scores = "  ".join(f"{name} {self[name]:.1f}" for name in self.METRICS if self[name] is not None)
-        return "\n".join([scores, *self.describe()])
+        return "\n".join(map(printable, [scores, *self.describe(), *self.next_steps()]))
 
     def _repr_html_(self) -> str:
         return f'<pre style="white-space: pre-wrap">{html.escape(str(self))}</pre>'

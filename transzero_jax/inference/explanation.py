@@ -5,13 +5,15 @@ import io
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float, UInt8
 
 from transzero_jax import files
-from transzero_jax.data.images import AnyImage
-from transzero_jax.errors import InputError
-from transzero_jax.inference.predictions import Guess, printable
+from transzero_jax.blend import Photos
+from transzero_jax.data.images import AnyImage, load_pixels
+from transzero_jax.errors import InputError, printable
+from transzero_jax.inference.predictions import NONE_OF_THESE, Guess
 from transzero_jax.parallel import devices
 from transzero_jax.parallel.threads import pad
 
@@ -19,10 +21,12 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MARK = "transzero_jax explanation"
+LIKELY = 0.75  # the least probability at which an attribute is stated
+ATTENDED = 0.2  # how well the network's score for an attribute must have validated, for its map to be shown
 
 
 class Found(NamedTuple):
-    """An attribute, its score, and where the model looked for it, if it has an AVT decoder."""
+    """An attribute, its probability or else its score, and where a network looked for it, if one learnt to."""
 
     attribute: str
     score: float
@@ -30,36 +34,66 @@ class Found(NamedTuple):
 
 
 class Reason(NamedTuple):
-    """An attribute, how much it adds to the winner's lead, and its values in the two classes."""
+    """An attribute, how much it adds to the winner's lead, and its values in the two classes, also as `cells`."""
 
     attribute: str
     lead: float
     winner: float
     runner_up: float
+    cells: tuple[str, str]
+
+    def __str__(self) -> str:
+        return f"{self.attribute}: {self.cells[0]} against {self.cells[1]}"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Explanation:
-    """A model without attention of its own, such as ViT-ZSL, has one map, `rollout`: that of its ViT's class token."""
+    """Why a photo got its label.
+
+    Attributes:
+        attributes: of a blend, those that it sees in the photo. Of any other model, its highest scores, unchecked.
+        reasons: the attributes that put the winner ahead of the runner-up.
+        shares: of a blend, what its name, description, attributes, photos and prior add to that lead, in log odds.
+        rollout: for ViT-ZSL, which has no attention of its own, that of its ViT's class token.
+    """
 
     pixels: UInt8[np.ndarray, "S S 3"]
     top: tuple[Guess, ...]
     attributes: list[Found]
     reasons: list[Reason]
     rollout: Float[np.ndarray, "H W"] | None
+    shares: dict[str, float]
+    fits: bool | None
 
     @property
     def label(self) -> str:
         return self.top[0].label
 
     def headline(self) -> str:
-        return ", ahead of ".join(f"{label} ({probability:.0%})" for label, probability in self.top)
+        ranking = ", ahead of ".join(f"{label} ({probability:.0%})" for label, probability in self.top)
+        return f"{NONE_OF_THESE} {ranking}" if self.fits is False else ranking
+
+    def titles(self) -> list[str]:
+        """For each of `attributes`."""
+        return [
+            f"{score:+.2f}  {name}" if self.fits is None else f"{score:.0%}  {name}"
+            for name, score, _ in self.attributes
+        ]
 
     def __repr__(self) -> str:
-        lines = [self.headline(), "Top attributes:", *(f"  {a.score:+.2f}  {a.attribute}" for a in self.attributes)]
+        lines = [self.headline()]
+        if self.shares:
+            lines.append(f"Its lead, in log odds: {', '.join(f'{kind} {x:+.1f}' for kind, x in self.shares.items())}.")
+        if self.fits is None:
+            lines.append(
+                "Top attributes, which validation has not checked (`transzero fit` gives a model that it has):"
+            )
+        else:
+            lines.append("Seen in the photo:" if self.attributes else "No attribute is seen with confidence.")
+        lines += [f"  {title}" for title in self.titles()]
         if self.reasons:
             lines.append("Decided by (lead, attribute, winner's value against runner-up's):")
-            lines += [f"  {r.lead:+.2f}  {r.attribute}: {r.winner:.3g} against {r.runner_up:.3g}" for r in self.reasons]
+            lines += [f"  {reason.lead:+.2f}  {reason}" for reason in self.reasons]
         return "\n".join(map(printable, lines))
 
     def figure(self) -> "Figure":
@@ -82,28 +116,77 @@ class Explanation:
         return file.getvalue()
 
 
-def explain(classifier: Any, image: AnyImage, classes: Any, top_k: int) -> Explanation:
+def explain(model: Any, image: AnyImage, top_k: int) -> Explanation:
     if top_k < 1:
         raise InputError(f"top_k cannot be {top_k}. Give 1 or more.")
-    table, seen = classifier.classes(classes)
-    pixels = classifier.pixels(image)
-    features = classifier.loaded_backbone.extract(devices.shard(pad(pixels[None], devices.padded_size(1))))
-    outputs = classifier.apply(features, table.matrix)
-    scores = classifier.calibrated(outputs.scores, seen)[0]
-    values, top = np.asarray(outputs.attributes)[0], classifier.ranked(scores, table, 2)
-    maps = [None] * len(values) if outputs.attention is None else list(np.asarray(outputs.attention)[0])
-    found = [Found(table.attributes[i], float(values[i]), maps[i]) for i in np.argsort(-values)[:top_k]]
-    rollout = classifier.loaded_backbone.attention(pixels) if outputs.attention is None else None
-    if len(top) == 1:
-        return Explanation(pixels, top, found, [], rollout)
+    pixels, size = model.pixels(image), devices.padded_size(1)
+    features = [
+        backbone.extract(devices.shard(pad(load_pixels(image, side, backbone.crops)[None], size)))
+        for backbone, side in model.backbones
+    ]
+    photo = jax.device_get(model.look(*features)).take(slice(1))
+    attention = model.apply(features[0], model.table.matrix).attention if model.has_network else None
+    found = attributes_of(model, photo, None if attention is None else np.asarray(attention)[0])[:top_k]
+    rollout = model.loaded_backbone.attention(pixels) if attention is None and not model.blend else None
+    prediction, reasons, shares = model.judge("", photo, 2), [], {}
+    if len(rivals := [model.table.names.index(guess.label) for guess in prediction.top]) == 2:
+        reasons = _reasons(model, photo, features[0], rivals)[:top_k]
+        if model.blend:
+            parts = model.blend.shares(photo)
+            parts["prior"] = model.calibrated(parts["prior"])
+            shares = {kind: float(x[0, rivals] @ [1, -1]) / model.temperature for kind, x in parts.items()}
+            shares = dict(sorted(((kind, x) for kind, x in shares.items() if x), key=lambda item: -item[1]))
+    return Explanation(pixels, prediction.top, found, reasons, rollout, shares, prediction.fits)
 
-    # An attribute's part in the lead is half of what is lost when the two classes swap its values.
-    # Where scores are linear in the class attributes, that is exactly its term in the difference.
-    rivals = [table.names.index(guess.label) for guess in top]
-    pair, swap = table.matrix[rivals], np.eye(len(values) + 1, len(values), dtype=bool)  # the last row swaps nothing
+
+def stated(model: Any, photos: Photos) -> list[list[tuple[int, float]]]:
+    """For each photo, the attributes that a blend sees in it and their probabilities, the most telling first."""
+    traits, solved = model.blend.traits, model.blend.scorer.solved
+    usual = (solved.attributes > traits.cuts).mean(0)
+    return [
+        [(i, float(p[i])) for i in np.argsort(usual - p, kind="stable") if traits.visible[i] and p[i] >= LIKELY]
+        for p in traits.probabilities(solved, photos)
+    ]
+
+
+def attributes_of(model: Any, photo: Any, maps: Float[np.ndarray, "A H W"] | None) -> list[Found]:
+    """What is stated of a batch of one photo, in order."""
+    names = model.table.attributes
+    if not model.blend:
+        values = photo.attributes[0]
+        return [Found(names[i], float(values[i]), None if maps is None else maps[i]) for i in np.argsort(-values)]
+    if not (traits := model.blend.traits):
+        return []
+    shown = traits.attended >= ATTENDED
+    return [Found(names[i], p, maps[i] if maps is not None and shown[i] else None) for i, p in stated(model, photo)[0]]
+
+
+def _reasons(model: Any, photo: Photos, features: Any, rivals: list[int]) -> list[Reason]:
+    """An attribute's part in the lead is half of what is lost when the two classes swap its values.
+
+    Where scores are linear in the class attributes, that is exactly its term in the difference.
+    """
+    table, count = model.table, len(model.table.attributes)
+    pair, swap = table.matrix[rivals], np.eye(count + 1, count, dtype=bool)  # the last row swaps nothing
     imagined = np.concatenate([np.where(swap, pair[1], pair[0]), np.where(swap, pair[0], pair[1])])
-    winner, runner_up = np.asarray(classifier.apply(features, imagined).scores)[0].reshape(2, -1)
-    leads = ((winner - runner_up)[-1] - (winner - runner_up)[:-1]) / 2
-    deciding = [i for i in np.argsort(-leads) if leads[i] > 0 and pair[0, i] != pair[1, i]][:top_k]
-    reasons = [Reason(table.attributes[i], float(leads[i]), *table.values[rivals, i].tolist()) for i in deciding]
-    return Explanation(pixels, top, found, reasons, rollout)
+    scores = np.asarray(model.apply(features, imagined).scores)[:1] if model.has_network else None
+    if blend := model.blend:
+        classes = blend.classes.take(np.repeat(rivals, count + 1))._replace(attributes=imagined.astype(np.float32))
+        shares = blend.with_classes(classes).shares(photo._replace(scores=scores))
+        scores = shares.get("attributes", 0 * shares["prior"]) / model.temperature
+    winner, runner_up = np.reshape(scores, (2, -1))
+    leads, origins = ((winner - runner_up)[-1] - (winner - runner_up)[:-1]) / 2, table.origins
+
+    def reason(i: int) -> Reason:
+        a, b = table.values[rivals, i].tolist()
+        return Reason(
+            table.attributes[i], float(leads[i]), a, b, (_cell(a, origins[i].kind), _cell(b, origins[i].kind))
+        )
+
+    return [reason(i) for i in np.argsort(-leads) if leads[i] > 0 and pair[0, i] != pair[1, i]]
+
+
+def _cell(value: float, kind: str) -> str:
+    if np.isnan(value):
+        return "unknown"
+    return f"{value:.3g}" if kind == "number" else {1.0: "yes", 0.0: "no"}.get(value, "sometimes")

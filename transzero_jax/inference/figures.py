@@ -26,27 +26,38 @@ def literal(text: str, width: int) -> str:
 
 
 def explanation_figure(explanation: Any) -> Figure:
-    """The paper's Fig. 5 for one photo, above the attributes that decided."""
-    maps = [(f"{name} ({score:.2f})", attention) for name, score, attention in explanation.attributes]
-    maps.append(("the class token's attention", explanation.rollout))
-    found, reasons = [(title, heat) for title, heat in maps if heat is not None], explanation.reasons
-    rows = -(-(len(found) + 1) // 6)
-    heights = [2.4] * rows + [0.6 + 0.25 * len(reasons)] * bool(reasons)
+    """The paper's Fig. 5 for one photo, above what decided. Attributes without a map are listed beside the photo."""
+    titled = list(zip(explanation.titles(), (found.attention for found in explanation.attributes), strict=True))
+    maps = [
+        (title, heat)
+        for title, heat in [*titled, ("the class token's attention", explanation.rollout)]
+        if heat is not None
+    ]
+    listed = [title for title, heat in titled if heat is None]
+    reasons = [(str(reason), reason.lead) for reason in explanation.reasons]
+    charts = {"each source's share of the winner's lead, in log odds": list(explanation.shares.items())}
+    charts["each attribute's share of the winner's lead over the runner-up"] = reasons
+    charts = {label: bars for label, bars in charts.items() if bars}
+    rows = -(-(len(maps) + 1 + 2 * bool(listed)) // 6)
+    heights = [2.4] * rows + [0.6 + 0.25 * len(bars) for bars in charts.values()]
     figure = Figure((12, sum(heights) + 0.4), layout="constrained")
     figure.suptitle(literal(explanation.headline(), 110))
     panels = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
     cells = [cell for panel in panels[:rows] for cell in panel.subplots(1, 6)]
     cells[0].imshow(explanation.pixels)
-    for cell, (title, attention) in zip(cells[1:], found, strict=False):
+    cells[1].text(
+        0, 1, "\n".join(literal(title[:48], 50) for title in listed[:12]), va="top", fontsize=9, in_layout=False
+    )
+    for cell, (title, attention) in zip(cells[3 if listed else 1 :], maps, strict=False):
         cell.imshow(overlay(explanation.pixels, attention))
         cell.set_title(literal(title, 26), fontsize=9)
     for cell in cells:
         cell.axis("off")
-    if reasons:
-        bars = panels[-1].subplots()
-        labels = [literal(f"{r.attribute} ({r.winner:.3g} against {r.runner_up:.3g})", 90) for r in reasons]
-        bars.barh(range(len(reasons)), [r.lead for r in reasons], color=BLUE, tick_label=labels)
-        bars.invert_yaxis()
-        bars.set_xlabel("share of the winner's lead over the runner-up, in units of score")
-        bars.spines[["top", "right"]].set_visible(False)
+    for panel, (label, bars) in zip(panels[rows:], charts.items(), strict=True):
+        axes, (names, leads) = panel.subplots(), zip(*bars, strict=True)
+        colours = [BLUE if lead > 0 else ORANGE for lead in leads]
+        axes.barh(range(len(bars)), leads, color=colours, tick_label=[literal(name, 90) for name in names])
+        axes.invert_yaxis()
+        axes.set_xlabel(label)
+        axes.spines[["top", "right"]].set_visible(False)
     return figure

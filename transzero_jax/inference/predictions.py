@@ -7,6 +7,10 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import IO, Any, NamedTuple
 
+from transzero_jax.errors import printable
+
+NONE_OF_THESE = "none of these classes; nearest:"
+
 
 class Guess(NamedTuple):
     label: str
@@ -15,22 +19,33 @@ class Guess(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
-    """`top` is the likeliest classes, best first. An unreadable photo has none, and an `error`."""
+    """`top` is the likeliest classes, best first. An unreadable photo has none, and an `error`.
+
+    `fits` is False for a photo that shows none of the classes, and None if the model cannot tell.
+    """
 
     image: str
     top: tuple[Guess, ...] = ()
     error: str | None = None
+    fits: bool | None = None
 
     @property
     def label(self) -> str | None:
         return self.top[0].label if self.top else None
 
     def to_json(self) -> str:
-        return json.dumps({"image": self.image, "label": self.label, "top": [guess._asdict() for guess in self.top]})
+        top = [guess._asdict() for guess in self.top]
+        return json.dumps({"image": self.image, "label": self.label, "top": top, "fits": self.fits})
+
+    def cells(self) -> list[str]:
+        """What a person is shown."""
+        guesses = [f"{label} {probability:.0%}" for label, probability in self.top]
+        if self.fits is False:  # its probabilities would mislead
+            guesses = [f"{NONE_OF_THESE} {self.label}"]
+        return [self.image, *([self.error] if self.error else guesses)]
 
     def __str__(self) -> str:
-        guesses = "  ".join(f"{label} {probability:.0%}" for label, probability in self.top)
-        return printable(f"{self.image}  {self.error or guesses}")
+        return printable("  ".join(self.cells()))
 
 
 class Predictions(list[Prediction]):
@@ -41,18 +56,11 @@ class Predictions(list[Prediction]):
 
     def _repr_html_(self) -> str:
         def row(p: Prediction) -> str:
-            cells = [p.image, *([p.error] if p.error else (f"{label} {chance:.0%}" for label, chance in p.top))]
-            return (
-                "<tr>" + "".join(f'<td style="text-align: left">{html.escape(cell)}</td>' for cell in cells) + "</tr>"
-            )
+            cells = (f'<td style="text-align: left">{html.escape(cell)}</td>' for cell in p.cells())
+            return f"<tr>{''.join(cells)}</tr>"
 
         rest = f"<p>and {len(self) - 50} more</p>" if len(self) > 50 else ""
         return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(map(row, self[:50]))}</table>{rest}'
-
-
-def printable(text: str) -> str:
-    """One line, with no codes that a terminal would act on."""
-    return "".join(char if char.isprintable() else " " for char in text)
 
 
 def write_csv(file: IO[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -53,6 +53,10 @@ def export(model: Classifier | files.PathLike, folder: files.PathLike, photos: I
 def _write(classifier: Classifier, folder: Path, photos: Images | None) -> list[str]:
     save_model(classifier, folder, portable=True)
     pretrained = {"backbone": classifier.loaded_backbone.files} if classifier.backbone else {}
+    if classifier.second:
+        pretrained["second"] = classifier.second.files
+    if classifier.blend and classifier.blend.reads_texts:
+        classifier.backbones[-1][0].files.fetch("tokenizer.json", fingerprinted=False)
     if (space := classifier.table.space) and not is_file_of_vectors(space.source):
         pretrained["encoder"] = text.repository(space.source)
     for part, repository in pretrained.items():
@@ -72,7 +76,10 @@ def _write_features(classifier: Classifier, photos: Images, folder: Path) -> lis
         raise InputError(errors[0] if errors else "No photos were given. Name some, or leave them out.")
     files.write_tensors(folder / "features.safetensors", {k: np.stack([x[k] for _, x in read]) for k in read[0][1]})
     names = files.relative_names([name for name, _ in read])
-    rows = [[name, *result["attribute scores"]] for name, (_, result) in zip(names, read, strict=True)]
+    scores = [result.get("attribute scores", ()) for _, result in read]
+    if not classifier.has_network and classifier.table.attributes and not classifier.table.space:
+        scores = list(classifier.describe(photos).dropna().to_numpy())
+    rows = [[name, *row] for name, row in zip(names, scores, strict=True)]
     write_csv(table := io.StringIO(), [["image", *classifier.table.attributes], *rows])
     files.write_bytes(folder / "attribute_scores.csv", table.getvalue().encode("utf-8-sig", "replace"))
     return errors

@@ -9,6 +9,7 @@ from jaxtyping import Bool
 
 from transzero_jax import files
 from transzero_jax.backbones import Backbone, load_backbone
+from transzero_jax.blend import Blend
 from transzero_jax.config.settings import defaults, nest, used
 from transzero_jax.data.tables.table import ClassTable, Space
 from transzero_jax.errors import InputError
@@ -18,7 +19,10 @@ from transzero_jax.runs import formats
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """All that training leaves. `backbone` is None for a model of features, or a name that is not loaded yet."""
+    """All that training leaves. `backbone` is None for a model of features, or a name that is not loaded yet.
+
+    With a `blend`, the method's network is one source of the scores, or none. `second` is its other backbone, if any.
+    """
 
     method: Method
     variables: Variables
@@ -28,6 +32,19 @@ class Model:
     temperature: float
     image_size: int
     backbone: Backbone | str | None
+    blend: Blend | None = None
+    second: Backbone | None = None
+
+
+def method_title(method: Method, blend: Blend | None) -> str:
+    if not blend:
+        return method.name
+    return f"blend with {method.name}" if blend.reads_network else "blend"
+
+
+def uses_names(table: ClassTable, blend: Blend | None) -> bool:
+    """Whether class names or free text have a part in the scores."""
+    return bool(table.space or (blend and blend.reads_texts))
 
 
 def save_model(model: Model, folder: Any, portable: bool = False) -> None:
@@ -41,17 +58,23 @@ def save_model(model: Model, folder: Any, portable: bool = False) -> None:
         tensors["backbone"] = backbone.params
     if table.space:
         tensors["space"] = {"basis": table.space.basis}
+    if model.blend:
+        tensors["blend"] = model.blend.stored()
+
+    def about(backbone: Backbone | None) -> dict[str, Any] | None:
+        return backbone and {
+            "name": name(backbone.files.label if portable and backbone.files.folder else backbone.files.pinned),
+            "fingerprint": backbone.fingerprint,
+            "statistics": np.asarray(backbone.network.statistics).tolist(),
+        }
+
     settings = used(model.method.flat)
     description = {
         "format": formats.FORMAT,
         "method": model.method.name,
         "settings": {key: value for key, value in settings.items() if _shapes_the_model(key)},
-        "backbone": backbone
-        and {
-            "name": name(backbone.files.label if portable and backbone.files.folder else backbone.files.pinned),
-            "fingerprint": backbone.fingerprint,
-            "statistics": np.asarray(backbone.network.statistics).tolist(),
-        },
+        "backbone": about(backbone),
+        "second": about(model.second),
         "image_size": model.image_size,
         "preprocessing": "stretch" if backbone and not backbone.crops else "crop",
         "precision": model.method.config.precision,
@@ -68,7 +91,7 @@ def save_model(model: Model, folder: Any, portable: bool = False) -> None:
 
 
 def _shapes_the_model(key: str) -> bool:
-    return key.partition(".")[0] not in ("name", "seed", "precision", "data", "backbone", "train", "loss")
+    return key.partition(".")[0] not in ("name", "seed", "precision", "data", "backbone", "blend", "train", "loss")
 
 
 def load_model(folder: Any) -> dict[str, Any]:
@@ -85,19 +108,19 @@ def load_model(folder: Any) -> dict[str, Any]:
             "variables": tensors.get("model", {}),
             "table": table.restored(stored.get("schema", {}), tensors.get("schema", {})),
             "seen": np.array(stored["seen"]),
-            "backbone": stored["backbone"] and _backbone(folder, stored, tensors.get("backbone")),
+            "backbone": stored["backbone"] and _backbone(folder, stored, "backbone", tensors.get("backbone")),
+            "blend": Blend.restore(tensors["blend"]) if "blend" in tensors else None,
+            "second": stored.get("second") and _backbone(folder, stored, "second"),
             **{key: stored[key] for key in ("calibration", "temperature", "image_size")},
         }
     except KeyError as error:
         raise InputError(f"The model in {folder} lacks {error}. Restore it from a copy.") from error
 
 
-def _backbone(folder: Any, stored: dict[str, Any], tuned: Any) -> Backbone:
-    name, statistics = stored["backbone"]["name"], stored["backbone"]["statistics"]
-    backbone = load_backbone(
-        _inside(folder, "backbone", name), stored["precision"], stored["preprocessing"], statistics
-    )
-    if backbone.fingerprint != stored["backbone"]["fingerprint"]:
+def _backbone(folder: Any, stored: dict[str, Any], part: str, tuned: Any = None) -> Backbone:
+    name, statistics = stored[part]["name"], stored[part]["statistics"]
+    backbone = load_backbone(_inside(folder, part, name), stored["precision"], stored["preprocessing"], statistics)
+    if backbone.fingerprint != stored[part]["fingerprint"]:
         raise InputError(
             f"{backbone.name} has changed since the model in {folder} was trained on it. Restore its files, or as "
             "the backbone's name in model.json give their folder, or a hub model's NAME@REVISION of that time."

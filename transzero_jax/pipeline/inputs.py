@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from transzero_jax.backbones import Backbone, load_backbone
+from transzero_jax.backbones.siglip import SigLIP
 from transzero_jax.backbones.vectors import is_npy, name_vectors
 from transzero_jax.data.images import load_pixels
 from transzero_jax.data.task import Task
@@ -25,12 +26,14 @@ class Inputs:
     """Making one checks them, and `prepare` does the slow part.
 
     After it, `load` gives what a step reads of some photos, and `features` their frozen features.
+    `language` is a blend's backbone with a text tower, which may be `backbone` itself.
     `method` says what is needed. `pinned` is the backbone's name with the revision that a run began on.
     """
 
     def __init__(self, method: Any, task: Task, pinned: str | None = None) -> None:
         self.method, self.task, self.config, data = method, task, method.config, method.config.data
         self.backbone: Backbone | None = None
+        self.language: Backbone | None = None
         self.cache: FeatureCache | None = None
         if task.features is None:
             name = pinned or self.config.backbone.name
@@ -38,6 +41,8 @@ class Inputs:
             self.shapes = self.backbone.shapes(data.image_size)
             if data.cache and not self.config.backbone.finetune:
                 self.cache = FeatureCache(task.photos, self.backbone, data.image_size)
+            if self.config.blend.kind != "none" and self.config.blend.backbone != "none":
+                self.language = self._language(self.backbone, self.config.blend.backbone)
         elif method.needs_regions and task.features[0] is None:
             raise InputError(
                 f"{method.name} attends to a photo's regions, and {task.name} has only one vector for each photo. "
@@ -46,11 +51,38 @@ class Inputs:
         else:
             self.shapes = jax.eval_shape(lambda x: x, Features(*jax.tree.map(lambda x: x[:1], task.features)))
 
+    @property
+    def needs_network(self) -> bool:
+        """A blend can do without one, and must where the classes have no attributes."""
+        return self.config.blend.kind == "none" or (self.config.blend.network and bool(self.task.table.attributes))
+
+    def _language(self, backbone: Backbone, name: str) -> Backbone:
+        if name != self.config.backbone.name:
+            backbone = load_backbone(name, self.config.precision, self.config.data.preprocessing)
+        if not isinstance(backbone.network.module, SigLIP):
+            raise InputError(f"{name} has no text tower. As blend.backbone give a SigLIP, or none.")
+        return backbone
+
+    def pooled(self) -> dict[str, Float[np.ndarray, "N F"]]:
+        """Every photo's pooled vector, in each view of a blend."""
+        photos, data, language = self.task.photos, self.config.data, self.language
+        load = {
+            "language" if language and language is self.backbone else "vision": _pooled(self.cache) or self.features
+        }
+        if language and language is not self.backbone:
+            cache = FeatureCache(photos, language, language.native_size) if data.cache else None
+            load["language"] = _pooled(cache) or loaders.live_loader(photos, language, language.native_size)
+        rows = np.arange(len(self.task.labels))
+        found = {
+            view: loaders.gather(lambda x: x.pooled, each, rows, "reading features") for view, each in load.items()
+        }
+        return {view: x.astype(np.float32) for view, x in found.items()}
+
     @functools.cached_property
     def vectors(self) -> Float[np.ndarray, "A V"] | None:
         """Of the attributes' names, if the method needs them."""
         table = self.task.table
-        if not self.method.needs_attribute_vectors or self.task.attribute_vectors is not None:
+        if not (self.method.needs_attribute_vectors and self.needs_network) or self.task.attribute_vectors is not None:
             return self.task.attribute_vectors
         return table.space.basis if table.space else name_vectors(self.config.data.attribute_vectors, table.attributes)
 
@@ -74,6 +106,10 @@ class Inputs:
         for array in jax.tree.leaves(task.features):
             digest.update(np.ascontiguousarray(array).data)
         found = {"inputs": digest.hexdigest()}
+        if self.language:
+            found["texts"] = hashlib.sha256(
+                ascii((self.language.fingerprint, task.table.descriptions)).encode()
+            ).hexdigest()
         if self.backbone and not self.cache:
             marks = digests(task.photos) if data.cache else [_size(photo) for photo in task.photos]
             found["photos"] = hashlib.sha256(repr(marks).encode()).hexdigest()
@@ -93,6 +129,10 @@ class Inputs:
             self.load = self.features = loaders.live_loader(photos, self.backbone, size)
             if self.config.backbone.finetune:
                 self.load = loaders.pixel_loader(photos, size, self.backbone.crops)
+
+
+def _pooled(cache: FeatureCache | None) -> loaders.Loader | None:
+    return cache and loaders.cached_loader(cache, regions=False)
 
 
 def _size(photo: Any) -> int:

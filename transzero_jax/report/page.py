@@ -21,6 +21,7 @@ from transzero_jax.errors import InputError
 from transzero_jax.evaluation.results import Results
 from transzero_jax.evaluation.stored import load_scores
 from transzero_jax.inference.classifier import Classifier
+from transzero_jax.inference.explanation import attributes_of
 from transzero_jax.inference.figures import overlay
 from transzero_jax.inference.scoring import task_loader
 from transzero_jax.inference.storage import load
@@ -58,6 +59,8 @@ def write_page(run: RunFolder, inputs: Inputs | None) -> None:
         classes=_by_class(task, truth, guessed, classes[scored.seen]),
         confusions=_confusions(task, photos, truth, guessed),
         **_inner_views(classifier, task, unseen, flat["data.cache"]),
+        advice=(advice := results.get("advice", {})),
+        suspects=[row | {"pictures": _thumbnails(task, [row["index"]])} for row in advice.get("mislabelled", ())[:12]],
         shows_photos=task.features is None,
         settings={key: files.bare(value) if isinstance(value, str) else value for key, value in used(flat).items()},
     )
@@ -109,7 +112,7 @@ def _confusions(task: Task, photos: Indices, truth: Indices, guessed: Indices) -
     ]
 
 
-def _thumbnails(task: Task, photos: Indices) -> list[str]:
+def _thumbnails(task: Task, photos: Any) -> list[str]:
     return [] if task.features else [_embed(load_pixels(task.photos[i], THUMBNAIL)) for i in photos]
 
 
@@ -122,16 +125,17 @@ def _inner_views(classifier: Classifier, task: Task, photos: Indices, cache: boo
     load_features = task_loader(classifier, task, chosen, cache)
 
     def look(features: Any) -> Any:
-        outputs = classifier.apply(features, classifier.table.matrix)
-        return classifier.stages(features), outputs.attributes, outputs.attention
+        outputs = classifier.apply(features[0], classifier.table.matrix) if classifier.has_network else None
+        return classifier.stages(*features), classifier.look(*features), outputs and outputs.attention
 
-    stages, attributes, attention = loaders.gather(look, load_features, np.arange(len(chosen)), "report")
+    stages, looks, attention = loaders.gather(look, load_features, np.arange(len(chosen)), "report")
     maps = []
     for row in () if attention is None or task.features else firsts:
-        index, scores, weights = chosen[row], attributes[row], attention[row]
+        index, found = chosen[row], attributes_of(classifier, looks.take([row]), attention[row])
         pixels = load_pixels(task.photos[index], THUMBNAIL, classifier.loaded_backbone.crops)
-        top = {task.table.attributes[i]: overlay(pixels, weights[i]) for i in np.argsort(-scores)[:5]}
-        maps.append([(task.table.names[task.labels[index]], _embed(pixels)), *((k, _embed(v)) for k, v in top.items())])
+        if top := [(x.attribute, x.attention) for x in found if x.attention is not None][:5]:
+            strip = [(name, _embed(overlay(pixels, weights))) for name, weights in top]
+            maps.append([(task.table.names[task.labels[index]], _embed(pixels)), *strip])
     depth = ("backbone", "encoder", "decoder", "scores")
     order = sorted(stages, key=lambda stage: [stage.endswith(end) for end in depth], reverse=True)
     return {

@@ -19,7 +19,7 @@ from transzero_jax.runs.provenance import provenance
 
 Record = dict[str, Any]
 # Where the inputs lie may change between sittings. What they hold is checked by their fingerprint.
-MOVABLE = ("data.root", "data.table", "data.unlabelled", "backbone.name")
+MOVABLE = ("data.root", "data.table", "data.unlabelled", "backbone.name", "blend.backbone")
 VECTORS = ("data.attribute_vectors", "data.class_vectors")
 _OWN = (
     *("config.json", "metrics.jsonl", "results.json", "report.html", "parameters.txt"),

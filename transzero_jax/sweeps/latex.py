@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from transzero_jax.inference.predictions import printable
+from transzero_jax.errors import printable
 
 MARK = "% Written by transzero sweep, which replaces this file."
 _ESCAPES = str.maketrans(

@@ -9,8 +9,9 @@ import numpy as np
 
 from transzero_jax import files
 from transzero_jax.config.settings import flatten
+from transzero_jax.errors import printable
 from transzero_jax.evaluation.results import Results
-from transzero_jax.inference.predictions import printable, write_csv
+from transzero_jax.inference.predictions import write_csv
 from transzero_jax.sweeps import latex
 from transzero_jax.sweeps.plan import Plan
 

@@ -10,24 +10,25 @@ from typing import Any
 from transzero_jax.data.inspection import summary
 from transzero_jax.data.task import Split, Task
 from transzero_jax.errors import InputError
-from transzero_jax.evaluation.metrics import Scored
+from transzero_jax.evaluation.metrics import Scored, intervals
 from transzero_jax.evaluation.parts import localise
 from transzero_jax.evaluation.results import Results
 from transzero_jax.evaluation.stored import save_scores
 from transzero_jax.files import bare
 from transzero_jax.methods import Method
-from transzero_jax.methods.stored import Model, save_model
+from transzero_jax.methods.stored import Model, method_title, save_model, uses_names
 from transzero_jax.methods.vaegan import FVAEGAN
 from transzero_jax.parallel import hosts
 from transzero_jax.pipeline.inputs import Inputs
 from transzero_jax.pipeline.tasks import describe, task_of
 from transzero_jax.process import release_memory
 from transzero_jax.runs.folder import Record
+from transzero_jax.training.blending import Blender
 from transzero_jax.training.callbacks import Callback, Evaluate
 from transzero_jax.training.generative import GenerativeTrainer
 from transzero_jax.training.loop import train
 from transzero_jax.training.optimizer import fingerprint
-from transzero_jax.training.stage import Stage, Trial
+from transzero_jax.training.stage import Trial
 from transzero_jax.training.trainer import Trained, Trainer
 from transzero_jax.training.validation import validate
 
@@ -65,9 +66,12 @@ def run_trials(
             inputs.prepare(check="new" in states.values())
             for trial in pending:
                 trial.run.start(trial.method.flat, facts)
-            if folds:
+            blender = None if method.config.blend.kind == "none" else Blender(trainer)
+            if blender:
+                blender.validate(pending, folds, callbacks)
+            elif folds:
                 validate(trainer, pending, folds, callbacks)
-            _final(trainer, [trial for trial in pending if not trial.error], callbacks, began)
+            _final(trainer, blender, [trial for trial in pending if not trial.error], callbacks, began)
     return inputs
 
 
@@ -81,6 +85,9 @@ def _read(method: Method) -> Task:
 def _checked(task: Task, method: Method) -> Task:
     if method.config.backbone.name == "none" and task.features is None:
         raise InputError(f"{task.name} has no features of its own, so backbone.name cannot be none. Name a backbone.")
+    reads_names = method.config.blend.kind == "names" and method.config.blend.backbone != "none"
+    if not (task.table.attributes or reads_names):
+        raise InputError(f"The classes of {task.name} have no attributes, and their names are not used. Give a table.")
     if method.config.train.protocol != "validate" and not len(task.split.test):
         raise InputError(f"{task.name} has no test photos to score. Use train.protocol=validate.")
     if method.config.train.transductive and not len(task.split.unlabelled):
@@ -95,12 +102,13 @@ def _chosen(trial: Trial) -> Record:
     return {"epoch": epochs, "settings": {}, "calibration": train.calibration, "temperature": 1.0} | trial.validation
 
 
-def _final(trainer: Trainer, trials: list[Trial], callbacks: Sequence[Callback], began: float) -> None:
-    """Trains on all seen classes, scores the test photos once, and stores the model."""
-    if not trials:
-        return
+def _final(
+    trainer: Trainer, blender: Blender | None, trials: list[Trial], callbacks: Sequence[Callback], began: float
+) -> None:
+    """Trains on all seen classes, scores the test photos once, and stores the model. A blend may need no network."""
     split: Split = trainer.task.split
-    stages = trainer.start([(t, t.method.replace(_chosen(t)["settings"])) for t in trials], split, "final")
+    methods = [(t, t.method.replace(_chosen(t)["settings"])) for t in trials if not t.blend or t.blend.reads_network]
+    stages = trainer.start(methods, split, "final") if methods else []
     for stage in stages:
         stage.epochs = _chosen(stage.trial)["epoch"]
     # The protocol `paper` looks at the test photos after each epoch, but chooses nothing by them.
@@ -110,29 +118,40 @@ def _final(trainer: Trainer, trials: list[Trial], callbacks: Sequence[Callback],
     )
     train(trainer, stages, callbacks, on_test if trainer.config.train.protocol == "paper" else None)
 
-    stages = [stage for stage in stages if not stage.trial.error]
-    trained = [trainer.trained(stage) for stage in stages]
-    scores: list[Scored | None] = [*trainer.score(split, trained)] if len(split.test) else [None] * len(stages)
-    for stage, model, scored in zip(stages, trained, scores, strict=True):
-        with stage.trial.guard():
-            results = _results(trainer, stage, model, scored) | {"seconds": round(time.monotonic() - began, 1)}
-            _store(trainer, stage.trial, model, scored, results)
+    trained = {stage.trial: trainer.trained(stage) for stage in stages if not stage.trial.error}
+    histories, scores = {stage.trial: stage.history for stage in stages}, dict[Trial, Scored]()
+    if len(split.test) and trained and not blender:
+        scores = dict(zip(trained, trainer.score(split, list(trained.values())), strict=True))
+    for trial in (trial for trial in trials if not trial.error):
+        with trial.guard():
+            if len(split.test) and blender and trial.blend:
+                scores[trial] = blender.score(trial.blend, trained.get(trial))
+            results = _results(trainer, trial, histories.get(trial, []), trained.get(trial), scores.get(trial))
+            results["seconds"] = round(time.monotonic() - began, 1)
+            _store(trainer, trial, trained.get(trial), scores.get(trial), results)
 
 
-def _results(trainer: Trainer, stage: Stage, trained: Trained, scored: Scored | None) -> Record:
-    config, validation, history = stage.method.config, stage.trial.validation, stage.history
-    calibration, size, backbone = _chosen(stage.trial)["calibration"], config.data.image_size, trainer.inputs.backbone
+def _results(
+    trainer: Trainer, trial: Trial, history: list[Record], trained: Trained | None, scored: Scored | None
+) -> Record:
+    config, validation, inputs = trial.method.config, trial.validation, trainer.inputs
+    calibration, size = _chosen(trial)["calibration"], config.data.image_size
     if scored:
         results = scored.metrics(calibration) | {"scored_on": "test"} | scored.hit_rates()
-        if backbone:
-            outputs = trainer.outputs(trained, stage.split)
-            results |= localise(trainer.task, outputs, trainer.inputs.load, size, backbone.crops)
+        results["intervals"] = intervals([scored], calibration)
+        if inputs.backbone and trained:
+            outputs = trainer.outputs(trained, trainer.task.split)
+            results |= localise(trainer.task, outputs, inputs.load, size, inputs.backbone.crops)
     else:
-        results = {key: validation[key] for key in Results.METRICS} | {"scored_on": "validation"}
+        results = {key: validation[key] for key in (*Results.METRICS, "intervals") if key in validation}
+        results["scored_on"] = "validation"
+    names = {"vision": config.backbone.name, "language": config.blend.backbone}
+    backbones = [names[view] for view in trial.blend.views] if trial.blend else [config.backbone.name]
     results |= {
-        "method": stage.method.name,
+        "method": method_title(trial.method, trial.blend),
         "data": describe(config.data),
-        "backbone": bare(config.backbone.name),
+        "backbone": " and ".join(map(bare, backbones)),
+        "names": uses_names(trainer.task.table, trial.blend),
         "image_size": size,
         "protocol": config.train.protocol,
         "transductive": config.train.transductive,
@@ -140,7 +159,7 @@ def _results(trainer: Trainer, stage: Stage, trained: Trained, scored: Scored | 
         "calibration": calibration,
     }
     if validation:
-        results["validation"] = validation
+        results |= {"validation": validation} | trial.findings
     if config.train.protocol == "paper" and history and results["H"] is not None:
         by_h, by_acc = (max(history, key=operator.itemgetter(key)) for key in ("H", "acc"))
         best = {key: by_h[key] for key in ("epoch", "U", "S", "H")}
@@ -149,22 +168,31 @@ def _results(trainer: Trainer, stage: Stage, trained: Trained, scored: Scored | 
 
 
 @hosts.by_writer
-def _store(trainer: Trainer, trial: Trial, trained: Trained, scored: Scored | None, results: Record) -> None:
-    task, backbone, chosen = trainer.task, trainer.inputs.backbone, _chosen(trial)
+def _store(trainer: Trainer, trial: Trial, trained: Trained | None, scored: Scored | None, results: Record) -> None:
+    task, chosen, size = trainer.task, _chosen(trial), trainer.config.data.image_size
+    backbone, language = trainer.inputs.backbone, trainer.inputs.language
+    method, params, constants = trained or (trial.method, {"model": {}}, {})
+    views = trial.blend.views if trial.blend else ["vision"]
+    if backbone and "backbone" in params:
+        backbone = backbone.with_params(params["backbone"])
+    if "vision" not in views and language and language is not backbone:
+        backbone, size = language, language.native_size
     model = Model(
-        method=trained.method,
-        variables={"params": trained.params["model"], "constants": trained.constants},
+        method=method,
+        variables={"params": params["model"], "constants": constants},
         table=task.table,
         seen=task.seen(task.split),
         calibration=chosen["calibration"],
         temperature=chosen["temperature"],
-        image_size=trainer.config.data.image_size,
-        backbone=backbone.with_params(trained.params["backbone"])
-        if backbone and "backbone" in trained.params
-        else backbone,
+        image_size=size,
+        backbone=backbone,
+        blend=trial.blend,
+        second=language if len(views) > 1 else None,
     )
     trial.run.guard()
     save_model(model, trial.run.path / "model")
     if scored:
         save_scores(trial.run.path / "scores.safetensors", scored, task.split, model.calibration)
-    trial.run.finish(results, trained.params | {"constants": trained.constants})
+    trial.run.finish(
+        results, params | {"constants": constants} | ({"blend": model.blend.weights} if model.blend else {})
+    )

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from transzero_jax.blend import Blend
 from transzero_jax.data.task import Split
 from transzero_jax.errors import InputError
 from transzero_jax.methods import Method, method_of
@@ -24,6 +25,8 @@ class Trial:
     def __init__(self, flat: dict[str, Any], run: RunFolder) -> None:
         self.run, self.method, self.pinned = run, method_of(flat), None
         self.validation: Record = {}
+        self.blend: Blend | None = None
+        self.findings: Record = {}
         self.error: Exception | None = None
         with self.guard():
             flat, self.pinned = run.settle(flat)

@@ -1,0 +1,75 @@
+"""Scoring photos against a set of classes."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from transzero_jax.blend.names import trust
+from transzero_jax.blend.sources import Classes, Photos, Solved, Views, unit
+
+# A source has a weight for classes with each of these many photos, and classes between them get one between.
+KNOTS = (0, 1, 4, 1_000_000)
+GROUPS = 2 * len(KNOTS) + 1
+TEXTS = ("name:language", "description:language")
+NETWORK = "network"
+Weights = dict[str, Float[np.ndarray, " G"]]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scorer:
+    """The sources for some classes. No class's score depends on which others are there."""
+
+    solved: Solved
+    classes: Classes
+    nonsense: Float[np.ndarray, "K D"]
+
+    @functools.cached_property
+    def trust(self) -> Float[np.ndarray, " C"]:
+        return trust(self.solved, self.classes, self.nonsense)
+
+    @functools.cached_property
+    def vectors(self) -> Views:
+        """The classes' side of each closed-form source. A name stands in for a description that is lacking."""
+        solved, classes, found = self.solved, self.classes, self.solved.vectors(self.classes)
+        names = (classes.names - solved.name) * self.trust[:, None]
+        described = np.where(classes.descriptions.any(1)[:, None], classes.descriptions - solved.description, names)
+        for source, vectors, centre in zip(TEXTS, (names, described), (solved.name, solved.description), strict=True):
+            if centre.any() and "language" in solved.means:
+                found[source] = vectors
+        return found
+
+    @functools.cached_property
+    def groups(self) -> Float[np.ndarray, "C G"]:
+        """Each class's share in each weight: with a name and without, at each of `KNOTS`; and that of trained ones."""
+        at, knots = (1 - 2 / (np.asarray(count) + 2) for count in (self.classes.counts, KNOTS))
+        shares, named = np.stack([np.interp(at, knots, one) for one in np.eye(len(KNOTS))], 1), self.trust[:, None]
+        return np.hstack([shares * named, shares * (1 - named), self.classes.places[:, None] >= 0], dtype=np.float32)
+
+    @functools.cached_property
+    def _looks(self) -> tuple[str, Float[np.ndarray, "C F"]]:
+        solved, classes = self.solved, self.solved.completed(self.classes)
+        view = max(solved.centre, key=lambda view: view == "language")
+        expected = solved.centre[view] + solved.expected(classes) @ solved.means[view]
+        return view, unit(expected + classes.counts[:, None] * classes.means[view])
+
+    def likeness(self, photos: Photos) -> Float[np.ndarray, " N"]:
+        """Each photo's cosine with the class that looks most like it, in which what all classes share counts too."""
+        view, looks = self._looks
+        return (unit(photos.pooled[view]) @ looks.T).max(-1)
+
+    def sources(self, photos: Photos) -> dict[str, Float[Any, "N C"]]:
+        """Each source's scores, unweighted."""
+        embedded, found = self.solved.embed(photos.pooled), {}
+        for source, vectors in self.vectors.items():
+            view = source.partition(":")[2]
+            found[source] = (unit(photos.pooled[view]) if source in TEXTS else embedded[view]) @ vectors.T
+        found["offset"] = 0 * found[source] + 1
+        return found | ({} if photos.scores is None else {NETWORK: photos.scores})
+
+    def weighted(self, sources: dict[str, Any], weights: Weights) -> dict[str, Float[Any, "N C"]]:
+        return {
+            source: sources[source] * (self.groups @ weight) for source, weight in weights.items() if source in sources
+        }
