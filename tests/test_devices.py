@@ -22,6 +22,7 @@ from transzero_jax.runs.folder import RunFolder
 pytestmark = pytest.mark.usefixtures("no_report")
 # Ten photos do not divide by four or eight, so this also checks padding, dropout and the batch-coupled loss.
 PAPER = {"train.protocol": "paper", "train.epochs": 2, "train.learning_rate": 0.003}
+PAPER |= {"model.encoder_layers": 0, "model.self_attention": False}  # which halves the compiling
 LONGER = PAPER | {"train.epochs": 12, "model.dropout": 0.2}
 # Each of these is a file for --import, which makes something happen in a host's process.
 AT_STEP = """

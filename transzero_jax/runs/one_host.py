@@ -24,8 +24,9 @@ class _Arrays(ocp.type_handlers.NumpyHandler):
 
 
 def checkpointer(saving: bool = False) -> ocp.Checkpointer:
-    """One that waits for no other host. If `saving`, it takes only NumPy arrays."""
+    """One that waits for no other host. Give it NumPy arrays for `saving`."""
     alone = ocp.options.MultiprocessingOptions(jax.process_index(), {jax.process_index()}, uuid.uuid4().hex)
-    types = {"type_handler_registry": ocp.type_handlers.create_type_handler_registry((np.ndarray, _Arrays()))}
+    handlers = (np.ndarray, _Arrays()), (jax.Array, ocp.type_handlers.ArrayHandler())  # it warns without the second
+    types = {"type_handler_registry": ocp.type_handlers.create_type_handler_registry(*handlers)}
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone, **types if saving else {})
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
