@@ -7,15 +7,19 @@ INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode
 # PyTorch is only the tests' reference. pip installs it, so that pip's settings can supply a build without CUDA.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test lint compile-h100 gpu-check
+.PHONY: demo test quick lint compile-h100 gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/python -m transzero_jax.main --config=configs/demo.py
 
-test: lint
+test: $(VENV)/installed-dev lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-lint: $(VENV)/installed-dev
+# Needs no PyTorch, browser or download.
+quick: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
+
+lint: $(VENV)/installed-quick
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -43,7 +47,11 @@ $(VENV)/installed: pyproject.toml
 	$(INSTALL) --editable '.[$(CUDA)tfds]'
 	touch $@
 
-$(VENV)/installed-dev: $(VENV)/installed
+$(VENV)/installed-quick: $(VENV)/installed
+	$(INSTALL) --editable '.[$(CUDA)quick]'
+	touch $@
+
+$(VENV)/installed-dev: $(VENV)/installed-quick
 	$(BIN)/python -m pip install --quiet '$(TORCH)'
 	$(INSTALL) --editable '.[$(CUDA)dev]'
 	command -v chromium || command -v google-chrome || $(BIN)/playwright install chromium

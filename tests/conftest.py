@@ -40,8 +40,11 @@ MIXTURES = np.array(
 NAMES = [f"class {letter}" for letter in "abcdefghijkl"]
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        if item.get_closest_marker("hub") or item.get_closest_marker("shared"):
+            item.add_marker(pytest.mark.slow)
         if item.get_closest_marker("shared") and not SHARED.is_dir():
             item.add_marker(pytest.mark.skip(reason="TRANSZERO_TEST_DATA is not there"))
 
@@ -240,7 +243,9 @@ def losses(record):
     return {key: value for key, value in record.items() if key.startswith("loss/")}
 
 
-def assert_same_model(a, b):
+def assert_same_model(a, b, damaged=0):
+    """Starting again would give the same model too, so this also checks that no checkpoint was passed over."""
+    assert len(list(b.glob("checkpoints/damaged-*"))) == damaged
     for name in ("model/weights.safetensors", "model/model.json", "metrics.jsonl"):
         assert (a / name).read_bytes() == (b / name).read_bytes(), name
 

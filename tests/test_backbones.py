@@ -134,6 +134,7 @@ def test_both_towers_of_siglip():
     assert_close(text.encode(name, texts), model.text_model(ids).pooler_output)
 
 
+@pytest.mark.slow
 def test_register_tokens(tmp_path):
     import torch
     from transformers import Dinov2WithRegistersConfig, Dinov2WithRegistersModel

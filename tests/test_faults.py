@@ -36,6 +36,8 @@ from transzero_jax.evaluation.metrics import Scored
 from transzero_jax.parallel import devices
 from transzero_jax.training import callbacks
 
+# A shell's background job would ignore the signal.
+INTERRUPTIBLE = "import signal as s, transzero_jax.cli as c; s.signal(s.SIGINT, s.default_int_handler); exit(c.main())"
 EVENTS = {"open", "os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.listdir", "os.scandir"}
 
 
@@ -178,17 +180,19 @@ def test_a_run_does_not_hide_behind_an_export(run, settings, tmp_path):
         train("cub:best", settings, tmp_path)
 
 
+@pytest.mark.slow
 def test_ctrl_c_is_not_lost_in_a_library_that_swallows_it(tmp_path):
     (tmp_path / "slow.py").write_text(
         "import contextlib, time\n"
         "with contextlib.suppress(BaseException):\n    print(flush=True)\n    time.sleep(60)\n"
         "time.sleep(60)\n"
     )
-    command = [sys.executable, "-m", "transzero_jax.main", "--config=cub", "--import", tmp_path / "slow.py"]
-    default = {
-        "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    }  # a shell's background job ignores it
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, **default) as process:
+    command = [sys.executable, "-c", INTERRUPTIBLE, "train", "--config=cub", "--import", tmp_path / "slow.py"]
+    with subprocess.Popen(
+        command,
+        cwd=ROOT,
+        stdout=subprocess.PIPE,
+    ) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130

@@ -73,6 +73,7 @@ def test_outputs_losses_and_gradients(golden):
     assert worst < 1e-3
 
 
+@pytest.mark.slow
 def test_ten_adam_steps(golden):
     optimizer = descent("adam", rate=1e-4, decay=1e-2, momentum=0.9)
     step = jax.jit(lambda state: tz.train_step(state, None, lambda p, _: (golden.objective(p)[0], {}), optimizer))
@@ -85,6 +86,7 @@ def test_ten_adam_steps(golden):
     assert error(np.diff(losses), np.diff(recorded)) < 1e-3
 
 
+@pytest.mark.slow
 def test_a_mapping_and_a_pth_file_give_the_same_model(tmp_path):
     import torch
 
@@ -96,6 +98,7 @@ def test_a_mapping_and_a_pth_file_give_the_same_model(tmp_path):
         assert error(scores, golden.tensors["output/scores"]) < 1e-5
 
 
+@pytest.mark.slow
 def test_a_pth_file_runs_no_code(tmp_path):
     import torch
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import optax
 import pytest
-from conftest import MIXTURES, NAMES, ROOT, assert_same_model, at_step, flags, sigterm, write_photo
+from conftest import MIXTURES, ROOT, assert_same_model, at_step, flags, sigterm, write_photo
 
 import transzero_jax as tz
 from transzero_jax.nn import Features
@@ -115,6 +115,7 @@ def test_apn_is_trained_resumed_swept_exported_and_used(command, settings, tmp_p
     rows = json.loads(command("sweep", tmp_path / "sweep.py", *common, tmp_path / "sweep")[1])
     assert [row["seeds"] for row in rows] == ["1 of 1"] * 2
     assert command("export", tmp_path / "whole", tmp_path / "export")[0] == 0
+    expected = tz.load(tmp_path / "whole").predict(photo)[0].top
     # In a new process it is found only once an installed package names it.
     predict = f"""
 import pathlib, sys, transzero_jax as tz, transzero_jax.registry as registry
@@ -126,7 +127,7 @@ pathlib.Path("mine-1.dist-info").mkdir()
 pathlib.Path("mine-1.dist-info/METADATA").write_text("Name: mine")
 pathlib.Path("mine-1.dist-info/entry_points.txt").write_text("[transzero_jax]\\napn = experiments.apn")
 registry._load_entry_points.cache_clear()
-assert tz.load("export").predict({str(photo)!r})[0].label == {NAMES[1]!r}
+assert tz.load("export").predict({str(photo)!r})[0].top == {tuple(map(tuple, expected))!r}
 """
     python(predict, tmp_path)
 

@@ -34,6 +34,7 @@ def test_dropout_sites_are_the_authors(monkeypatch):
     assert sites == encoder + decoder(a, r) + encoder + decoder(r, a)
 
 
+@pytest.mark.slow
 def test_initialisation_is_pytorchs():
     import torch
 

@@ -34,6 +34,7 @@ for _ in sys.stdin:
 """
 
 
+@pytest.mark.slow
 def test_twenty_kills_change_no_bit(run, settings, tmp_path):
     """Each kill comes a random moment after the run's next write: to the feature cache, or to a checkpoint."""
     folder, cache, rng = tmp_path / "run", tmp_path / "cache", random.Random(0)
@@ -70,6 +71,7 @@ def test_a_full_disk_is_named_and_costs_nothing(run, settings, tmp_path, monkeyp
     assert_same_model(run, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_run_in_a_bucket_resumes_on_a_new_machine(run, settings, bucket, tmp_path, monkeypatch):
     url, photo = "gs://bucket/run", write_photo(tmp_path / "a.png", MIXTURES[9], 0)
     with monkeypatch.context() as patch, pytest.raises(tz.Preempted):

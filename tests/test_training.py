@@ -68,8 +68,7 @@ def test_a_damaged_checkpoint_is_passed_over(run, settings, tmp_path, capfd, kep
         file.write_bytes(bytes(kept * file.stat().st_size))
     train("cub:best", settings, copy)
     assert kept or "Traceback" not in capfd.readouterr().err
-    assert any(copy.glob("checkpoints/damaged-final-*"))
-    assert_same_model(run, copy)
+    assert_same_model(run, copy, damaged=1)
 
 
 def test_a_fine_tuned_run_notices_a_photo_replaced_under_its_name(settings, benchmark, tmp_path, no_report):

@@ -180,6 +180,7 @@ def test_loss_terms_equal_their_definitions():
 
 
 @pytest.mark.parametrize(("name", "momentum"), [("adam", 0.5), ("adamw", 0.9), ("sgd", 0.9), ("sgd", 0.0)])
+@pytest.mark.slow
 def test_optimisers_and_the_halving_schedule_are_pytorchs(name, momentum):
     import torch
 
