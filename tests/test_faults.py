@@ -1,6 +1,7 @@
 """No fault of the disk or the bucket, and no slip of the user's, loses work or gives a wrong answer."""
 
 import errno
+import functools
 import json
 import os
 import random
@@ -34,6 +35,7 @@ from transzero_jax import files, report
 from transzero_jax.backbones import load_backbone
 from transzero_jax.evaluation.metrics import Scored
 from transzero_jax.parallel import devices
+from transzero_jax.runs.provenance import provenance
 from transzero_jax.training import callbacks
 
 # A shell's background job would ignore the signal.
@@ -80,7 +82,7 @@ def test_each_file_operation_fails_in_turn(command, saboteur, bucket, tmp_path, 
     features = MIXTURES[labels] + np.random.default_rng(0).normal(0, 0.05, (48, 3))
     tz.register_source("tiny")(lambda _: tz.task_from_arrays(features, labels, MIXTURES, labels < 9, labels >= 9))
     monkeypatch.setattr(callbacks, "SAVE_SECONDS", 0)
-    monkeypatch.setattr("transzero_jax.runs.folder.provenance", dict)
+    monkeypatch.setattr("transzero_jax.runs.folder.provenance", functools.cache(provenance))
     monkeypatch.setattr(
         report, "write_report", lambda run, _: files.write_bytes(files.locate(run) / "report.html", b"")
     )
@@ -151,6 +153,15 @@ def test_a_checkpoint_that_could_not_be_uploaded_is_still_resumed(run, settings,
     assert (bucket / "run/model/weights.safetensors").read_bytes() == (run / "model/weights.safetensors").read_bytes()
 
 
+def test_a_buckets_own_kind_of_error_is_one_line(refused, run, bucket, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("503 Service Unavailable")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(type(files.locate("gs://bucket")), "write_bytes", fail)
+        assert "gs://bucket/a/.exporting cannot be written (503" in refused("export", run, "gs://bucket/a")
+
+
 def test_two_readers_of_a_bucket_do_not_disturb_each_other(run, bucket, tmp_path):
     tz.export(run, "gs://bucket/a")
     first, photo = tz.load("gs://bucket/a"), write_photo(tmp_path / "a.png", MIXTURES[9], 0)
@@ -177,6 +188,9 @@ def test_a_run_does_not_hide_behind_an_export(run, settings, tmp_path):
     with pytest.raises(tz.InputError, match="holds an exported model"):
         train("cub:best", settings, tmp_path / "model")
     with pytest.raises(tz.InputError, match="holds a model that is no run's"):
+        train("cub:best", settings, tmp_path)
+    (tmp_path / "run.json").write_text("{}")
+    with pytest.raises(tz.InputError, match="run.json exists, and was not written by this command"):
         train("cub:best", settings, tmp_path)
 
 

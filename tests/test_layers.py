@@ -51,6 +51,7 @@ def test_attention_with_dropout_equals_the_textbook_form(heads, shared, monkeypa
     rng = np.random.default_rng(0)
     p = {name: rng.normal(size=(6, 6)) / 2 for name in ("wq", "wk", "wv", "wo")}
     p |= {name: rng.normal(size=6) for name in ("bq", "bv", "bo")}
+    p = jax.tree.map(np.float32, p)
     target = rng.normal(size=(4, 6) if shared == "target" else (3, 4, 6))
     memory = rng.normal(size=(5, 6) if shared == "memory" else (3, 5, 6))
     keep = rng.random((3, heads, 4, 5)) > 0.5

@@ -53,7 +53,7 @@ def forward(method, solved, features, matrix):
 @pytest.mark.parametrize("name", [path.stem for path in sorted(ROOT.glob("configs/*.py"))])
 def test_every_config_and_variant_is_the_method_that_it_names_with_keys_that_are_declared(name):
     declared = {key for method in registry.methods.all().values() for key in method.declared()}
-    for variant in {"", *VARIANTS} - {"class_vectors" if name == "imagenet" else None}:
+    for variant in {"", *VARIANTS} - ({"class_vectors", "no_names"} if name == "imagenet" else set()):
         config = tz.load_config(f"{name}:{variant.replace('decoder_features', 'decoder_features,f_vaegan')}")
         expected = "transzero" if variant or name != "demo" else "best"
         if variant in (*RECIPES, "f_vaegan", "tf_vaegan", "decoder_features"):
@@ -91,7 +91,8 @@ def test_shipped_configs_have_the_right_shapes_at_full_size(name):
     regions, pooled, matrix, vectors = (jax.ShapeDtypeStruct(size, np.float32) for size in sizes)
     for variant in {"", *VARIANTS} - {*NOT_IN_THE_STEP}:
         method = method_for(f"{name}:{variant}", {})
-        if method.trains and (model := repr(method.model())) not in traced:
+        deep = method.needs_regions or method.config.backbone.finetune
+        if deep and (model := repr(method.model())) not in traced:
             traced.add(model)
             inputs = {"params": {"vectors": vectors}}, Features(regions, pooled), matrix
             scores, total = jax.eval_shape(functools.partial(forward, method), *inputs)

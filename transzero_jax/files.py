@@ -89,11 +89,14 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def write_bytes(path: Any, content: bytes) -> None:
-    if is_remote(path):  # an object appears only once it is whole
-        path.write_bytes(content)
-    else:
+    if not is_remote(path):
         with atomic(Path(path)) as partial:
             partial.write_bytes(content)
+        return
+    try:
+        path.write_bytes(content)  # an object appears only once it is whole
+    except Exception as error:  # each kind of bucket has its own errors
+        raise InputError(f"{path} cannot be written ({cause(error)}). Check your access, and repeat.") from error
 
 
 def copy(source: Any, target: Any) -> None:
@@ -148,4 +151,4 @@ def read_tensors(path: Any, prefix: str = "", skip: str = "") -> "dict[str, np.n
         with safetensors.safe_open(path, "np") as file:
             return {name.removeprefix(prefix): file.get_tensor(name) for name in filter(wanted, file.keys())}
     except safetensors.SafetensorError as error:
-        raise InputError(f"{path} is not a whole safetensors file ({error}). Restore it from a copy.") from error
+        raise InputError(f"{path} is not a whole safetensors file ({error}). Copy or download it again.") from error

@@ -171,7 +171,7 @@ class FVAEGAN(Method):
         if new := [name for name, distance in zip(table.names, distances, strict=True) if distance > 2e-4]:
             raise InputError(
                 f"A generative model has weights only for the classes it was trained with, not for {some(new)}. "
-                "Train it again with them in the table."
+                "Train another, in a new --workdir, with them in the table."
             )
 
 

@@ -39,7 +39,9 @@ def write_page(run: RunFolder, inputs: Inputs | None) -> None:
     flat, classifier, results = run.settings(), load(str(run)), Results(run.results())
     inputs = inputs or Inputs(method_of(flat), task_of(flat), run.started_with().get("backbone"))
     if run.changed(inputs.fingerprints()):
-        raise InputError(f"{inputs.task.name} has changed since {run} was trained on it. Restore it, or train again.")
+        raise InputError(
+            f"{inputs.task.name} has changed since {run} was trained on it. Restore it, or train in a new --workdir."
+        )
     results |= {"data": describe(inputs.config.data), "backbone": files.bare(results["backbone"])}
     task, tested = inputs.task, results["scored_on"] == "test"
     kept = run.path / ("scores.safetensors" if tested else "validation.safetensors")

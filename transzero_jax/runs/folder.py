@@ -73,6 +73,7 @@ class RunFolder:
         """
         if (self.path / "model.json").exists() and not self.is_begun():
             raise InputError(f"{self} holds an exported model, which a run would hide. {_ELSEWHERE}")
+        files.keep_foreign(self.path / "run.json", b'"transzero_jax"', _ELSEWHERE)
         if not (self.path / "run.json").exists() and (taken := [n for n in _OWN if (self.path / n).exists()]):
             raise InputError(f"{self} holds a {taken[0]} that is no run's, and would lose it. {_ELSEWHERE}")
         if not self.is_begun():
