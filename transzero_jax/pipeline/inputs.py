@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from transzero_jax import registry
 from transzero_jax.backbones import Backbone, load_backbone
 from transzero_jax.backbones.siglip import SigLIP
 from transzero_jax.backbones.vectors import is_npy, name_vectors
@@ -99,8 +100,11 @@ class Inputs:
             arrays.append(task.table.values)
         elif is_npy(data.class_vectors):
             arrays.append(task.table.values.round(2))
-        if task.attribute_vectors is not None or (is_npy(data.attribute_vectors) and not data.class_vectors):
-            arrays += jax.tree.leaves(self.vectors)
+        named = registry.methods[self.config.model.kind].needs_attribute_vectors  # even if a generator replaces it
+        if task.attribute_vectors is not None:
+            arrays.append(task.attribute_vectors)
+        elif named and is_npy(data.attribute_vectors) and not data.class_vectors:
+            arrays.append(name_vectors(data.attribute_vectors, task.table.attributes))
         for array in arrays:
             digest.update((array.astype(float) + 0.0).tobytes())
         for array in jax.tree.leaves(task.features):
