@@ -274,6 +274,7 @@ def test_a_writer_that_is_not_jaxs_first_process_saves_its_arrays(monkeypatch, t
     np.testing.assert_equal(checkpoints.restore(state), (state, []))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("given", "environment", "ending"),
     [

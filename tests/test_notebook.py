@@ -28,6 +28,8 @@ NVIDIA = """
 cublas==12.8.4.1 cuda_cccl==12.9.27 cuda_cupti==12.8.90 cuda_nvcc==12.5.82 cuda_nvrtc==12.8.93 cuda_runtime==12.8.90
 cudnn==9.10.2.21 cufft==11.3.3.83 cusolver==11.7.3.90 cusparse==12.5.8.93 nccl==2.27.5 nvjitlink==12.8.93 nvshmem==3.4.5
 """
+SMALL = {"backbone.name": "facebook/dinov2-small", "blend.backbone": "none", "data.image_size": 56}
+SMALL |= {"train.epochs": 2, "train.folds": 1}
 # The test's stand-in for Colab's dialogue, which uploads the files in `uploads`, one each time.
 UPLOADS = """
 import numpy, sys, types
@@ -89,6 +91,7 @@ def versions(colab):
 
 def test_the_practitioners_notebook_runs_and_again_on_other_photos(colab, run_cells, tmp_path):
     install, choose, fit, *rest = cells("colab.ipynb")
+    fit = fit.replace("SETTINGS = {}", f"SETTINGS = {SMALL}")
     (smi := tmp_path / "bin/nvidia-smi").parent.mkdir()
     smi.write_text("#!/bin/sh\necho 'GPU 0: Tesla T4'\n")
     smi.chmod(0o755)
@@ -102,7 +105,7 @@ def test_the_practitioners_notebook_runs_and_again_on_other_photos(colab, run_ce
         f"import os; os.environ['PATH'] = {str(smi.parent)!r}",
         install,
     )
-    refused, installed, _, fitted, predicted, explained, *_, fitted_again, _, lost = shown
+    refused, installed, _, fitted, predicted, explained, described, added, *_, fitted_again, _, lost = shown
     assert "neither a URL nor a file" in refused and "using 1 x cpu" in installed
     found = versions(colab)
     assert found["jax"] == found["jaxlib"] == found["jax_cuda12_plugin"] == found["jax_cuda12_pjrt"] != "0.7.2"
@@ -110,6 +113,7 @@ def test_the_practitioners_notebook_runs_and_again_on_other_photos(colab, run_ce
     assert "Validation estimate" in fitted and "Validation estimate" in fitted_again
     assert sorted(path.parent.name[:-9] for path in tmp_path.glob("runs/*/report.html")) == ["mine", "sample"]
     assert predicted.count("9.jpg") >= 4 and "image/png" in explained
+    assert "head colour red" in described and "10 seen and 61 unseen" in added
     assert "has a GPU, but JAX" in lost
 
 

@@ -4,9 +4,12 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from experiments.benchmark.timing import Row, watch
+import transzero_jax as tz
+from experiments.benchmark.timing import Row, apart, interleave, watch
 from transzero_jax.data.photos import photos_in
 from transzero_jax.data.sources.demo import demo_folder
+from transzero_jax.nn import cpu
+from transzero_jax.parallel import devices
 
 COMMAND = ("-c", "from transzero_jax.cli import main; exit(main())")
 
@@ -33,4 +36,19 @@ def commands(counts: list[int]) -> Row:
             for i in range(count):
                 shutil.copyfile(photos[i % len(photos)], many / f"{i}.jpg")
             time(f"predict {count}", "predict", run, many)
+        if cpu.active():
+            row["openvino's backbones s a photo"] = peer = _openvino(run, folder / "peer", photos[:64])
+            row["predict_vs_openvino"] = peer * max(counts) / row[f"predict {max(counts)} s"]
     return row
+
+
+def _openvino(run: Path, folder: Path, photos: list[Path]) -> float:
+    """Its seconds for a photo, once it is warm, in the model's backbones alone. Ours are those of the whole command."""
+    from experiments.benchmark.extraction import in_openvino
+
+    folder.mkdir()
+    copies, seconds = [shutil.copyfile(photo, folder / f"{i}.jpg") for i, photo in enumerate(photos)], 0.0
+    for backbone, size in tz.load(run).backbones:
+        with apart(in_openvino, backbone.name, size, copies, devices.compute_dtype("auto") == "bfloat16") as calls:
+            seconds += min(interleave(calls, 3, len(copies)).values())
+    return seconds

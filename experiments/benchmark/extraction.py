@@ -72,7 +72,7 @@ class Tower(torch.nn.Module):
 
 def _extractors(name: str, size: int, photos: list[Path], modes: dict[str, Mode]) -> Contenders:
     calls = {key: _pytorch(name, size, photos, mode) for key, mode in modes.items() if not mode.compiler}
-    return calls | (_openvino(name, size, photos, "bf16" in modes) if modes["shipped"].device == "cpu" else {})
+    return calls | (in_openvino(name, size, photos, "bf16" in modes) if modes["shipped"].device == "cpu" else {})
 
 
 def _decoded(photos: list[Path], size: int, batch_size: int) -> Iterator[tuple[list[Path], np.ndarray]]:
@@ -99,7 +99,7 @@ def _pytorch(name: str, size: int, photos: list[Path], mode: Mode) -> Callable[[
     return extract
 
 
-def _openvino(name: str, size: int, photos: list[Path], bf16: bool) -> Contenders:
+def in_openvino(name: str, size: int, photos: list[Path], bf16: bool) -> Contenders:
     """At our precision, under each of its two tunings, with as many requests under way as it asks for."""
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or it would report its use
     import openvino

@@ -64,14 +64,20 @@ class Inputs:
             raise InputError(f"{name} has no text tower. As blend.backbone give a SigLIP, or none.")
         return backbone
 
+    @functools.cached_property
+    def language_cache(self) -> FeatureCache | None:
+        if self.language and self.language is not self.backbone and self.config.data.cache:
+            return FeatureCache(self.task.photos, self.language, self.language.native_size)
+        return None
+
     def pooled(self) -> dict[str, Float[np.ndarray, "N F"]]:
         """Every photo's pooled vector, in each view of a blend."""
-        photos, data, language = self.task.photos, self.config.data, self.language
+        photos, language = self.task.photos, self.language
         load = {
             "language" if language and language is self.backbone else "vision": _pooled(self.cache) or self.features
         }
         if language and language is not self.backbone:
-            cache = FeatureCache(photos, language, language.native_size) if data.cache else None
+            cache = self.language_cache
             load["language"] = _pooled(cache) or loaders.live_loader(photos, language, language.native_size)
         rows = np.arange(len(self.task.labels))
         found = {

@@ -17,7 +17,7 @@ class _Arrays(ocp.type_handlers.NumpyHandler):
         writes = []
         for x, info in zip(values, infos, strict=True):
             spec = ocp.type_handlers.get_json_tspec_write(info, True, x.shape, x.shape, x.dtype, process_index=0)
-            writes.append(tensorstore.open(spec, create=True, open=True, context=info.ts_context))
+            writes.append(tensorstore.open(spec, create=True, open=True, dtype=x.dtype, context=info.ts_context))
         for write in [(await store).write(x) for store, x in zip(writes, values, strict=True)]:
             await write
         return []

@@ -107,7 +107,11 @@ def _extract(trials: list[Trial]) -> None:
 
     def key(trial: Trial) -> str:
         return repr(
-            [x for x in used(trial.method.flat).items() if x[0].startswith(("data.", "backbone.", "precision"))]
+            [
+                x
+                for x in used(trial.method.flat).items()
+                if x[0].startswith(("data.", "backbone.", "blend.", "precision"))
+            ]
         )
 
     for trial in {key(trial): trial for trial in pending}.values():
@@ -120,7 +124,7 @@ def _fill(trial: Trial) -> None:
     inputs = functools.cache(lambda: Inputs(trial.method, task_of(trial.method.flat), trial.pinned))
     hosts.by_writer(lambda: bool(inputs()))()
     hosts.agreed(hosts.alone()(lambda: bool(inputs())))
-    if cache := inputs().cache:
+    for cache in filter(None, (inputs().cache, inputs().language_cache)):
         cache.fill()
 
 
