@@ -14,10 +14,10 @@ from transzero_jax.blend.sources import unit
 from transzero_jax.blend.weights import Episode
 
 # The odds of taking one class for another are exp(a - b sqrt(margin)). This is (a, b) where few errors show it.
-PRIOR, PRIOR_SPREAD = np.array([1.0, 2.0]), np.array([0.5, 0.3])
-# How far log odds stray from that: of each pair, of each class, and of all new classes together.
-PAIR_SPREAD, CLASS_SPREAD, SET_SPREAD = 1.0, 0.5, 0.3
-MOST_CLASSES, DRAWS = 300, 400
+PRIOR, PRIOR_SPREAD = np.array([1.5, 2.1]), np.array([0.3, 0.2])
+# The 80% interval's half-width, in arcsin(sqrt(acc)): at least, for one new class, and for one held-out class.
+DOUBT = np.array([0.08, 0.27, 0.3])  # all three constants come from held-out birds, animals and scenes
+MOST_CLASSES = 300
 
 
 class Forecast(NamedTuple):
@@ -42,8 +42,6 @@ def distances(scorer: Scorer, weights: Weights, new: Int[np.ndarray, " K"]) -> d
 
 def forecast(folds: Sequence[Episode], weights: Weights, scorer: Scorer, new: Int[np.ndarray, " K"]) -> Forecast:
     """For the classes `new` of `scorer`, among themselves."""
-    from scipy.optimize import minimize
-
     held = [np.flatnonzero(~fold.trained) for fold in folds]
     slopes, confusions = _measure(folds, held, weights)
 
@@ -56,6 +54,14 @@ def forecast(folds: Sequence[Episode], weights: Weights, scorer: Scorer, new: In
 
     known = [margins(fold.scorer, classes) for fold, classes in zip(folds, held, strict=True)]
 
+    return _extrapolate(known, confusions, margins(scorer, new), new)
+
+
+def _extrapolate(
+    known: Sequence[np.ndarray], confusions: Sequence[np.ndarray], margins: Float[np.ndarray, "k K"], new: np.ndarray
+) -> Forecast:
+    from scipy.optimize import minimize
+
     def loss(line: np.ndarray) -> float:
         # A class's errors go together, so all its photos count as a few.
         fit = sum(
@@ -65,20 +71,17 @@ def forecast(folds: Sequence[Episode], weights: Weights, scorer: Scorer, new: In
         return float((((line - PRIOR) / PRIOR_SPREAD) ** 2).sum() / 2 - fit)
 
     line = minimize(loss, PRIOR, method="Nelder-Mead").x
-    log_odds, rng = line[0] - line[1] * margins(scorer, new), np.random.default_rng(0)
-    chances, draws = _chances(log_odds), []
-    doubt = np.hypot(SET_SPREAD, 1.5 / np.sqrt(sum(map(len, held))))
-    for _ in range(max(DRAWS * 10_000 // max(log_odds.size, 10_000), 20)):
-        noise = rng.normal(0, PAIR_SPREAD, log_odds.shape) + rng.normal(0, CLASS_SPREAD, (len(log_odds), 1))
-        draws.append(100 * _chances(log_odds + noise + rng.normal(0, doubt)).diagonal().mean())
-    low, middle, high = np.percentile(draws, [10, 50, 90]).tolist()
+    chances = _chances(line[0] - line[1] * margins)
+    middle = np.arcsin(np.sqrt(chances.diagonal().mean()))
+    doubt = np.linalg.norm(DOUBT / np.sqrt([1, len(new), sum(map(len, known))])) * (len(new) > 1)
+    middle, low, high = (100 * np.sin((middle + np.array([0, -doubt, doubt])).clip(0, np.pi / 2)) ** 2).tolist()
     both = np.triu(chances[:, : len(chances)] + chances[:, : len(chances)].T, 1) / 2
     worst = zip(*np.unravel_index(np.argsort(-both, None)[:5], both.shape), strict=True)
     return Forecast(middle, low, high, [(new[a], new[b], float(both[a, b])) for a, b in worst if both[a, b] >= 0.05])
 
 
 def _chances(log_odds: Float[np.ndarray, "k K"]) -> Float[np.ndarray, "k K"]:
-    """No class is taken for another more often than for itself, on average."""
+    """Where each class's photos go."""
     odds = np.exp(log_odds.clip(max=1))
     np.fill_diagonal(odds, 1)
     return odds / odds.sum(1, keepdims=True)

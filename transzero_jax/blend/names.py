@@ -38,4 +38,4 @@ def trust(solved: Solved, classes: Classes, nonsense: Float[np.ndarray, "K D"]) 
     standing = np.where(has_photos, pointing, np.maximum(pointing, telling))  # in standard deviations of nonsense
     # A class that has nothing but its name has nothing to lose by it.
     alone = ~has_photos & ~classes.descriptions.any(1) & ~classes.known.any(1)
-    return np.where(alone, 1, standing - np.where(classes.coded, 2.5, 1)).clip(0, 1).astype(np.float32)
+    return np.where(alone, 1, standing - np.where(classes.coded, 2.5, 0.25)).clip(0, 1).astype(np.float32)

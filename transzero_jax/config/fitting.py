@@ -34,7 +34,7 @@ def fit_config(variants: str, photos: int, classes: int, on_cpu: bool) -> "Confi
     if photos > (20_000 if on_cpu else 300_000):
         config.data.image_size = 112
     config.train.epochs = max(min(config.train.epochs, 500_000 // photos), 2)
-    config.train.folds = 4 if photos <= 2_000 else 2 if photos <= 20_000 else 1
+    config.train.folds = 4 if photos <= 1_000 else 2 if photos <= 20_000 else 1
     config.train.batch_size = min(max(photos // 25, 8), config.train.batch_size)
     if config.blend.kind != "none":
         config.model.prototype_weight = 0.0  # the blend has its own
