@@ -1,6 +1,6 @@
 """Measures `fit` on folders of your own, each with train/, test_seen/, test_unseen/ and classes.csv.
 
-python -m experiments.rival SET... [--workdir runs/rival] [--parts scores add fits traits splits stress]
+python -m experiments.rival SET... [--workdir runs/rival] [--parts scores add fits traits splits shots stress]
 python -m experiments.rival SET --parts time     # the rival alone, from an empty cache if TRANSZERO_CACHE is one
 """
 
@@ -15,7 +15,7 @@ from transzero_jax.config.settings import SIGLIP
 from transzero_jax.data.photos import photos_in
 from transzero_jax.pipeline.cache import FeatureCache
 
-PARTS = ("scores", "add", "fits", "traits", "splits", "stress")
+PARTS = ("scores", "add", "fits", "traits", "splits", "shots", "stress")
 
 
 def main() -> None:
@@ -34,7 +34,7 @@ def main() -> None:
             print(f"{folder.name}: SigLIP 2 embeds the training photos in {time.monotonic() - began:.0f} s")
             continue
         data, others = splits.Data(folder), [other for other in args.others or args.sets if other != folder]
-        for names in (True, False) if set(args.parts) - {"splits", "stress"} else ():
+        for names in (True, False) if set(args.parts) - {"splits", "shots", "stress"} else ():
             run = models.Run(data, args.workdir / f"{folder.name}{'' if names else '-no-names'}", names, others)
             for part in (part for part in args.parts if hasattr(run, part)):
                 print(f"{run.folder.name}, {part}: {getattr(run, part)()}", flush=True)

@@ -42,10 +42,11 @@ class Data:
         self.folder, self.task = folder, task_of(flat := complete(config))
         self.blender = Blender(Trainer(Inputs(method_of(flat), self.task)))
 
-    def rival(self, task: Task) -> Scored:
-        """The same backbone, photos and prompt that the blend has, and no training."""
+    def rival(self, task: Task, plain: bool = False) -> Scored:
+        """The blend's backbone, photos and prompts, or if `plain` just "a photo of a NAME.", and no training."""
         split, blender = task.split, self.blender
-        scores = blender.pooled["language"][split.test] @ blender.classes.names.T
+        texts = [text[:1] if plain else text for text in tables.class_texts(task.table, True)[0]]
+        scores = blender.pooled["language"][split.test] @ tables.read_texts(blender.trainer.inputs.language, texts)[0].T
         return Scored.of(scores, task.labels[split.test], task.seen(split))
 
     def fit(self, task: Task, table: ClassTable | None = None, names: bool = True) -> tuple[np.ndarray, Forecast]:
@@ -103,6 +104,18 @@ class Data:
             f"off by {np.mean(errors):.1f}, and its interval holds {sum(held)} of {DRAWS}"
         )
 
+    def shots(self) -> str:
+        """acc among the new classes without names, before and after `fit` gets two photos of one of them."""
+        task, found = self.task, []
+        split, groups = task.split, by_class(task.split.test_unseen, task.labels)
+        rest = np.concatenate([group[2:] for group in groups.values()])
+        for given in [split.train[:0], *(group[:2] for group in list(groups.values())[:: len(groups) // 4][:4])]:
+            more = dataclasses.replace(task, split=dataclasses.replace(split, train=np.union1d(split.train, given)))
+            blend, _, blender = self.blend(more, task.table, names=False)
+            scores = blend.scores(blender.photos(split, rest, None))
+            found.append(Scored.of(scores, task.labels[rest], task.seen(split)).metrics(0)["acc"])
+        return f"{found[0]:.1f} before, then {shown(np.array(found[1:]))}"
+
     def stress(self) -> str:
         task, table, rng = self.task, self.task.table, np.random.default_rng(0)
         codes = tuple(f"sku_{number:04d}" for number in rng.choice(10_000, len(table.names), replace=False))
@@ -115,6 +128,7 @@ class Data:
             task, labels=labels, split=dataclasses.replace(task.split, train=train), originals=None
         )
         found = {
+            "plain rival": pair(self.rival(task, plain=True).metrics(0)),
             "rival": pair(self.rival(task).metrics(0)),
             "whole": self.fit(task)[0],
             "no names": self.fit(task, names=False)[0],

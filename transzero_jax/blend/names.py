@@ -11,8 +11,9 @@ from transzero_jax.blend.sources import Classes, Solved, unit
 NONSENSE = ("sku 0412", "class 17", "x7", "item 3051", "qzx 88b", "zorblat", "veltrania ombrosa", "type b")
 
 
-def prompt(name: str) -> str:
-    return f"a photo of a {name}."
+def prompts(name: str) -> tuple[str, ...]:
+    """The bare name does better on species, the sentence on scenes, and their mean well on both."""
+    return f"a photo of a {name}.", name
 
 
 def is_code(names: Sequence[str]) -> np.ndarray:

@@ -46,7 +46,10 @@ class Scorer:
         """Each class's share in each weight: with a name and without, at each of `KNOTS`; and that of trained ones."""
         at, knots = (1 - 2 / (np.asarray(count) + 2) for count in (self.classes.counts, KNOTS))
         shares, named = np.stack([np.interp(at, knots, one) for one in np.eye(len(KNOTS))], 1), self.trust[:, None]
-        return np.hstack([shares * named, shares * (1 - named), self.classes.places[:, None] >= 0], dtype=np.float32)
+        # A class that was trained on with far fewer photos than the rest is more like one that was given them later.
+        ample = np.interp(self.classes.counts, [min(2, self.solved.typical - 1), self.solved.typical], [0, 1])
+        trained = (self.classes.places >= 0) * ample
+        return np.hstack([shares * named, shares * (1 - named), trained[:, None]], dtype=np.float32)
 
     @functools.cached_property
     def _looks(self) -> tuple[str, Float[np.ndarray, "C F"]]:

@@ -81,6 +81,7 @@ class Solved:
         attributes: the classes' rows. `inverse` is that of their kernel, with its ridge.
         words: the text tower's vectors of the attributes' names, about their mean.
         name, description: the means of the classes' texts.
+        typical: their median number of photos.
     """
 
     centre: dict[str, Float[np.ndarray, " F"]]
@@ -91,6 +92,7 @@ class Solved:
     words: Float[np.ndarray, "A D"]
     name: Float[np.ndarray, " D"]
     description: Float[np.ndarray, " D"]
+    typical: Float[np.ndarray, ""]
 
     def embed(self, pooled: Views) -> Views:
         """The photos' side of each view."""
@@ -166,8 +168,12 @@ def solve(
     # The mean of a few photos is a poor guide to other classes.
     inverse = np.linalg.inv(_kernel(profiles, profiles) + np.diag(CLASS_RIDGE * (0.75 + 1 / counts)))
     words = unit(words - words.mean(0)) if len(words) > 1 else words[:0]
-    texts = (x[trained].sum(0) / max(int(x[trained].any(1).sum()), 1) for x in (classes.names, classes.descriptions))
-    return Solved(centre, whiten, means, attributes, inverse.astype(np.float32), words, *texts), classes
+    name, description = (
+        x[trained].sum(0) / max(int(x[trained].any(1).sum()), 1) for x in (classes.names, classes.descriptions)
+    )
+    return Solved(
+        centre, whiten, means, attributes, inverse.astype(np.float32), words, name, description, np.median(counts)
+    ), classes
 
 
 def _whitening(residuals: Float[np.ndarray, "N F"], variance: float) -> Float[np.ndarray, "F F"]:

@@ -8,30 +8,36 @@ import numpy as np
 from transzero_jax.backbones import Backbone
 from transzero_jax.backbones.vectors import clean_class_name, clean_name
 from transzero_jax.blend.blend import Blend
-from transzero_jax.blend.names import NONSENSE, is_code, prompt
-from transzero_jax.blend.sources import Classes, Views
+from transzero_jax.blend.names import NONSENSE, is_code, prompts
+from transzero_jax.blend.sources import Classes, Views, unit
 from transzero_jax.data.tables import ClassTable
 from transzero_jax.pipeline.texts import text_vectors
 
 
-def read_texts(language: Backbone | None, *groups: Sequence[str]) -> list[np.ndarray]:
-    """Each group's vectors, from one pass of the text tower. Without one they have no width."""
-    texts = [text for group in groups for text in group]
-    vectors = text_vectors(language, texts) if language else np.zeros((len(texts), 0), np.float32)
-    return np.split(vectors, np.cumsum([len(group) for group in groups])[:-1])
+Text = tuple[str, ...]  # wordings of one thing, or none
 
 
-def class_texts(table: ClassTable, names: bool) -> tuple[list[str], list[str]]:
+def read_texts(language: Backbone | None, *groups: Sequence[Text]) -> list[np.ndarray]:
+    """Each group's unit vectors, from one pass of the text tower. Without one they have no width."""
+    if not language:
+        return [np.zeros((len(group), 0), np.float32) for group in groups]
+    wordings = ["", *(wording for group in groups for text in group for wording in text)]
+    vectors = dict(zip(wordings, text_vectors(language, wordings), strict=True))
+    sums = ([sum((vectors[wording] for wording in text), vectors[""]) for text in group] for group in groups)
+    return [unit(np.array(group, np.float32).reshape(-1, len(vectors[""]))) for group in sums]
+
+
+def class_texts(table: ClassTable, names: bool) -> tuple[list[Text], list[Text]]:
     """What is asked for each class's name and its description: nothing, without `names`."""
     if not names:
-        return [""] * len(table.names), [""] * len(table.names)
-    return [prompt(clean_class_name(name)) for name in table.names], list(table.descriptions)
+        return [()] * len(table.names), [()] * len(table.names)
+    return [prompts(clean_class_name(name)) for name in table.names], [(text,) for text in table.descriptions]
 
 
-def fixed_texts(table: ClassTable, names: bool) -> tuple[list[str], list[str]]:
+def fixed_texts(table: ClassTable, names: bool) -> tuple[list[Text], list[Text]]:
     """The attributes' names, and the nonsense that class names are judged against."""
-    words = [] if table.space else [clean_name(name) for name in table.attributes]
-    return words, [prompt(name) if names else "" for name in NONSENSE]
+    words: list[Text] = [] if table.space else [(clean_name(name),) for name in table.attributes]
+    return words, [prompts(name) if names else () for name in NONSENSE]
 
 
 def described(table: ClassTable, names: np.ndarray, descriptions: np.ndarray, like: Views) -> Classes:

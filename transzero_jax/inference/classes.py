@@ -32,7 +32,7 @@ def replaced(model: Any, source: Any) -> dict[str, Any]:
         )
     names = tuple(name if row is None else old.names[row] for name, row in zip(later.names, rows, strict=True))
     table = old.merged(dataclasses.replace(later, names=names))
-    table = table.take([table.names.index(name) for name in names])
+    table = table.take(find_class(names, table.names))
     return _fields(model, table, rows) | {"table": dataclasses.replace(table, names=later.names)}
 
 
@@ -100,10 +100,10 @@ def _fields(model: Any, table: ClassTable, rows: Sequence[int | None]) -> dict[s
     if not (blend := model.blend):
         return fields
     before, (names, descriptions) = blend.classes.take(old), tables.class_texts(table, blend.reads_texts)
-    same = kept & (np.array(descriptions, object) == np.array(model.table.descriptions, object)[old])
-    wanted = ["" if known else text for known, text in zip([*kept, *same], names + descriptions, strict=True)]
+    same = kept & (np.array(table.descriptions, object) == np.array(model.table.descriptions, object)[old])
+    wanted = [() if known else text for known, text in zip([*kept, *same], names + descriptions, strict=True)]
     vectors = np.zeros((2, *before.names.shape), np.float32)
-    if any(wanted):
+    if any(map(any, wanted)):
         vectors = tables.read_texts(model.backbones[-1][0], wanted)[0].reshape(vectors.shape)
     now = tables.described(table, vectors[0], np.where(same[:, None], before.descriptions, vectors[1]), before.means)
     before = before._replace(attributes=now.attributes, known=now.known, descriptions=now.descriptions)

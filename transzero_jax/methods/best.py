@@ -44,7 +44,8 @@ class Best(WithVectors):
         if solved := constants.get("prototypes"):
             cosine = prototypes.score(solved, pool(features, "rms" in solved), outputs.classes, self.class_sharpness)
             gain = (self.cosine_scale or 1) * cosine - outputs.scores
-            outputs = outputs._replace(scores=outputs.scores + self.prototype_weight * gain)
+            weight = 1 - (1 - self.prototype_weight) * solved.get("attention_left", 1)
+            outputs = outputs._replace(scores=outputs.scores + weight * gain)
         return outputs
 
 
@@ -58,6 +59,7 @@ class BestMethod(TransZeroPPMethod):
         "model.feature_ridge": Setting(1.0, 1e-6, role="scoring"),
         "model.class_ridge": Setting(0.2, 1e-6, role="scoring"),
         "model.class_sharpness": Setting(0.7, 1e-6, role="scoring"),
+        "model.few_classes": Setting(100, 0, role="scoring"),
         "model.width": 96,
         "model.ffn_width": 96,
         "model.encoder_layers": 0,
@@ -93,8 +95,12 @@ class BestMethod(TransZeroPPMethod):
             constants["centre"] = classes.mean(0)
             classes -= constants["centre"]
         if own.prototype_weight:
-            ridges = own.feature_ridge, own.class_ridge
-            solved = prototypes.solve(data.moments(rms), np.asarray(unit(classes)), own.class_sharpness, *ridges)
+            # Attention needs many classes to learn what an attribute looks like; the prototypes need few.
+            few = float(np.clip((own.few_classes - len(classes)) / max(0.6 * own.few_classes, 1), 0, 1))
+            moments = data.moments(rms).within(0.9 * few) if few else data.moments(rms)
+            ridges = own.feature_ridge * 4**few, own.class_ridge
+            solved = prototypes.solve(moments, np.asarray(unit(classes)), own.class_sharpness, *ridges)
+            solved["attention_left"] = np.array(1 - 0.625 * few)
             constants["prototypes"] = solved | ({"rms": np.ones(())} if rms else {})
         return super().solve(data) | {"constants": constants}
 

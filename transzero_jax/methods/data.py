@@ -30,6 +30,11 @@ class Moments:
     def std(self) -> Float[np.ndarray, " F"]:
         return _floored_std(self.covariance.diagonal())
 
+    def within(self, share: float) -> "Moments":
+        """Without that `share` of the covariance between classes, so that whitening spares what tells them apart."""
+        apart = self.class_means - self.mean
+        return dataclasses.replace(self, covariance=self.covariance - share * apart.T * self.class_shares @ apart)
+
     @functools.cached_property
     def spectrum(self) -> tuple[Float[np.ndarray, " F"], Float[np.ndarray, "F F"]]:
         """The variances of standardised vectors along their principal axes, and the map onto those."""

@@ -15,6 +15,7 @@ FORMAT = 2
 CHANGED_DEFAULTS = {
     ("model.kind", "transzero", "transzero_avt"),
     ("data.reading", 1, 2),
+    ("model.few_classes", 0, 100),
     ("data.statistics", "listed", "backbone"),
     ("data.statistics", "imagenet", "backbone"),
 }
@@ -45,7 +46,7 @@ def run_settings(stored: Mapping[str, Any]) -> Flat:
     if "data.statistics" in flat:
         return defaults(flat["model.kind"]) | flat
     flat |= {"model.kind": _kind(stored["model"]), "data.statistics": _statistics(flat["data.preprocessing"])}
-    flat["data.reading"] = 1
+    flat |= {"data.reading": 1, "model.few_classes": 0}
     flat = defaults(flat["model.kind"]) | {key: flat[key] for key in held(flat["model.kind"]) if key in flat}
     return defaults(flat["model.kind"]) | used(flat)  # format 1 also kept settings that it ignored
 
