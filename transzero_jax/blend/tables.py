@@ -13,7 +13,6 @@ from transzero_jax.blend.sources import Classes, Views, unit
 from transzero_jax.data.tables import ClassTable
 from transzero_jax.pipeline.texts import text_vectors
 
-
 Text = tuple[str, ...]  # wordings of one thing, or none
 
 
