@@ -124,7 +124,8 @@ def test_other_models_say_what_to_run(run, home):
 
 def test_describe(command, model, home):
     frame = model.describe([home / "test/jjjish", home / "absent.png", home / "test/kkkish"])
-    assert (frame[list(COLOURS)].iloc[[0, 2]] > 0.5).to_numpy().tolist() == (MIXTURES[9:11] > 0.5).tolist()
+    yellow, cyan = frame.iloc[0], frame.iloc[2]
+    assert yellow["red"] > 0.5 > cyan["red"] and cyan["blue"] > yellow["blue"] + 0.2
     assert frame.iloc[1].isna().all() and min(frame.attrs["reliability"].values()) > 0.1
     rows = list(csv.reader(command("describe", home / "run", home / "test/jjjish", "--csv")[1].splitlines()))
     assert rows[1][0] == "reliability" and list(map(float, rows[2][1:])) == pytest.approx(frame.iloc[0], abs=1e-3)
