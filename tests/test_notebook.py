@@ -30,10 +30,11 @@ cudnn==9.10.2.21 cufft==11.3.3.83 cusolver==11.7.3.90 cusparse==12.5.8.93 nccl==
 """
 SMALL = {"backbone.name": "facebook/dinov2-small", "blend.backbone": "none", "data.image_size": 56}
 SMALL |= {"train.epochs": 2, "train.folds": 1}
-# The test's stand-in for Colab's dialogue, which uploads the files in `uploads`, one each time.
-UPLOADS = """
-import numpy, sys, types
-uploads = []
+# One photo changes. Then a stand-in for Colab's dialogue uploads a zip of them, and the table.
+OTHER_PHOTOS = """
+import types
+shutil.copy(bird / "8.jpg", photos / bird.name / "0.jpg")
+uploads = [shutil.make_archive("mine", "zip", photos), str(table)]
 sys.modules["google.colab"] = types.SimpleNamespace(files=types.SimpleNamespace(upload=lambda: {uploads.pop(0): b""}))
 """
 
@@ -65,7 +66,7 @@ def run_cells(colab, tmp_path, monkeypatch):
         return output.get("text") or output.get("evalue") or "\n".join(map(str, output.get("data", {}).items()))
 
     def run(*sources):
-        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code) for code in (UPLOADS, *sources)])
+        notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, ["import numpy", *sources])))
         nbclient.NotebookClient(notebook, timeout=3000, allow_errors=True, kernel_name="python3").execute(cwd=tmp_path)
         for output in (output for cell in notebook.cells for output in cell.outputs if output.output_type == "error"):
             assert output.ename == "SystemExit", "\n".join(output.traceback)
@@ -99,8 +100,7 @@ def test_the_practitioners_notebook_runs_and_again_on_other_photos(colab, run_ce
         filled(install, SOURCE="missing.zip"),
         filled(install, SOURCE=ROOT),
         *(choose, fit, *rest),
-        "shutil.copy(bird / '8.jpg', photos / bird.name / '0.jpg')\n"
-        "uploads += [shutil.make_archive('mine', 'zip', photos), str(table)]",
+        OTHER_PHOTOS,
         *(install, filled(choose, PHOTOS="upload", TABLE="upload"), fit),
         f"import os; os.environ['PATH'] = {str(smi.parent)!r}",
         install,

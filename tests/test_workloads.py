@@ -16,6 +16,7 @@ def test_the_timed_settings_are_the_configs(name):
     assert timed.config.loss == shipped.config.loss
 
 
+@pytest.mark.slow
 def test_a_step_needs_few_libraries():
     script = (
         "import sys, experiments.benchmark.__main__ as b; b.ours.started(b.workload('sun'), 'auto');"
