@@ -32,6 +32,7 @@ def world(features=10, attributes=6):
 
 @pytest.mark.parametrize("name", ["devise", "sje", "ale"])
 @pytest.mark.parametrize("margin", [0.2, 1.0])
+@pytest.mark.slow
 def test_a_ranking_loss_and_its_gradient_are_pytorchs(name, margin):
     import torch
 

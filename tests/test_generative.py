@@ -26,6 +26,7 @@ SMALL = {
     ("variants", "more"),
     [("f_vaegan", {}), ("best,tf_vaegan,decoder_features", {"generator.feature_epochs": 3, "train.protocol": "fixed"})],
 )
+@pytest.mark.slow
 def test_a_generator_teaches_unseen_classes(settings, tmp_path, variants, more):
     results = train(f"cub:{variants}", settings | SMALL | more, tmp_path / "run")
     records = RunFolder(tmp_path / "run").records()
@@ -41,6 +42,7 @@ def test_a_generator_teaches_unseen_classes(settings, tmp_path, variants, more):
         model.predict(photo, table | {"olive": {"red": 1, "green": 0.8, "blue": 0.3}})
 
 
+@pytest.mark.slow
 def test_feedback_is_trained_in_the_second_half_of_an_epoch():
     config, rng = tz.load_config("cub:tf_vaegan", SMALL), np.random.default_rng(0)
     game = Adversarial(VAEGAN(8, 4, 3, feedback=True), config.generator)

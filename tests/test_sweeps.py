@@ -49,6 +49,7 @@ def count_calls(monkeypatch, owner, name):
     return calls
 
 
+@pytest.mark.slow
 def test_sixteen_trials_share_one_compilation_and_one_pass(run, settings, tmp_path, monkeypatch, caplog):
     loaded = count_calls(monkeypatch, Dispatcher, "advance")
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
@@ -67,6 +68,7 @@ def test_sixteen_trials_share_one_compilation_and_one_pass(run, settings, tmp_pa
     assert (summary.rows[0]["H"], summary.rows[0]["H std"]) == pytest.approx((np.mean(scores), np.std(scores, ddof=1)))
 
 
+@pytest.mark.slow
 def test_alpha_needs_no_retraining(settings, tmp_path, monkeypatch):
     settings, loads = (
         settings | {"train.epochs": 3, "model.encoder_layers": 0},
@@ -79,6 +81,7 @@ def test_alpha_needs_no_retraining(settings, tmp_path, monkeypatch):
     assert RunFolder(tmp_path / "out/b-seed0").records() != RunFolder(tmp_path / "alone").records()
 
 
+@pytest.mark.slow
 def test_a_sweep_on_four_devices_outlives_failed_trials(run, settings, tmp_path):
     trials = '{"good": {}, "=wild": {"train.learning_rate": 1e30}, "lost": {"data.root": "/no/such/folder"}}'
     command = [sys.executable, "-c", "from transzero_jax.cli import main; exit(main())", "sweep"]
@@ -95,6 +98,7 @@ def test_a_sweep_on_four_devices_outlives_failed_trials(run, settings, tmp_path)
     assert_same_run(tmp_path / "out/good-seed0", run)
 
 
+@pytest.mark.slow
 def test_shards_divide_a_sweep_that_then_resumes(run, settings, tmp_path, monkeypatch):
     """The first shard is stopped, so the whole sweep meets trials that stand at different steps."""
     file, advance = write(tmp_path, '{"a": {}, "b": {"loss.ar": 2.0}}'), Dispatcher.advance
@@ -166,6 +170,7 @@ def test_each_method_gets_only_its_own_settings(tmp_path):
         read_plan(file, tmp_path / "out", None, {"generator.beta": 1.0})
 
 
+@pytest.mark.slow
 def test_the_latex_table(settings, tmp_path):
     """It is compiled too, where TeX is installed."""
     label = r"[a] \input{x} 5% & $_^~#<--"
@@ -180,6 +185,7 @@ def test_the_latex_table(settings, tmp_path):
         subprocess.run(["pdflatex", "-halt-on-error", "-interaction=batchmode", "paper"], cwd=tmp_path, check=True)
 
 
+@pytest.mark.slow
 def test_the_documented_logger(settings, tmp_path, monkeypatch):
     runs = {}
 

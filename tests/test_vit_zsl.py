@@ -13,7 +13,7 @@ from transzero_jax.pipeline.inputs import Inputs
 from transzero_jax.pipeline.tasks import task_of
 from transzero_jax.training.trainer import Trainer
 
-pytestmark = pytest.mark.usefixtures("no_report")
+pytestmark = [pytest.mark.usefixtures("no_report"), pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
