@@ -34,7 +34,7 @@ def commands(counts: list[int]) -> Row:
         for count in counts:
             (many := folder / f"{count} photos").mkdir()
             for i in range(count):
-                shutil.copyfile(photos[i % len(photos)], many / f"{i}.jpg")
+                (many / f"{i}.jpg").write_bytes(photos[i % len(photos)].read_bytes())
             time(f"predict {count}", "predict", run, many)
         if cpu.active():
             row["openvino's backbones s a photo"] = peer = _openvino(run, folder / "peer", photos[:64])

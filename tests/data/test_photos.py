@@ -181,6 +181,7 @@ def test_inspect_shows_the_reading_and_goes_on_past_faults(command, refused, mak
     assert "Did you mean 'words'" in refused("inspect", "--attributes", tmp_path / "t.csv", "--column", "legs=word")
 
 
+@pytest.mark.slow
 def test_inspect_does_not_wait_for_jax(make, tmp_path):
     arguments = ["inspect", str(make("cat/1.jpg", "hen/1.jpg")), "--attributes", str(tmp_path / "classes.csv")]
     script = f"import sys, transzero_jax.cli as c; sys.exit(c.main({arguments}) or 'jax' in sys.modules)"

@@ -1,12 +1,12 @@
 """Where tasks come from, a file each. A source is a function from `config.data` to a `Task`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from transzero_jax import registry
 from transzero_jax.data.task import Task
 
-Source = Callable[[Any], Task]
+Source = TypeVar("Source", bound=Callable[[Any], Task])
 TITLE = "{name} in {root}"
 
 
@@ -16,7 +16,7 @@ def register_source(name: str, title: str = TITLE) -> Callable[[Source], Source]
     `title` is what results call the data. `data.features_only` tells the function that there is no backbone.
     """
 
-    def add(source: Any) -> Source:
+    def add(source: Any) -> Any:
         source.title = title
         return registry.sources.register(name)(source)
 
