@@ -16,6 +16,8 @@ CHANGED_DEFAULTS = {
     ("model.kind", "transzero", "transzero_avt"),
     ("data.reading", 1, 2),
     ("model.few_classes", 0, 100),
+    ("model.attribute_power", 0.5, 1.0),
+    ("model.class_sharpness", 0.7, 2.0),
     ("data.statistics", "listed", "backbone"),
     ("data.statistics", "imagenet", "backbone"),
 }
