@@ -113,7 +113,7 @@ def test_the_practitioners_notebook_runs_and_again_on_other_photos(colab, run_ce
     assert "Validation estimate" in fitted and "Validation estimate" in fitted_again
     assert sorted(path.parent.name[:-9] for path in tmp_path.glob("runs/*/report.html")) == ["mine", "sample"]
     assert predicted.count("9.jpg") >= 4 and "image/png" in explained
-    assert "head colour red" in described and "10 seen and 61 unseen" in added
+    assert "wing pattern striped" in described and "10 seen and 61 unseen" in added
     assert "has a GPU, but JAX" in lost
 
 

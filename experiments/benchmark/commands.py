@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import transzero_jax as tz
 from experiments.benchmark.timing import Row, apart, interleave, watch
@@ -42,7 +43,7 @@ def commands(counts: list[int]) -> Row:
     return row
 
 
-def _openvino(run: Path, folder: Path, photos: list[Path]) -> float:
+def _openvino(run: Path, folder: Path, photos: list[Any]) -> float:
     """Its seconds for a photo, once it is warm, in the model's backbones alone. Ours are those of the whole command."""
     from experiments.benchmark.extraction import in_openvino
 
