@@ -12,7 +12,7 @@ from transzero_jax.blend.sources import Photos, unit
 from transzero_jax.blend.traits import cuts_of, fit_traits
 from transzero_jax.blend.weights import Episode, episodes, fit_weights
 
-KEPT = 0.95  # of the photos that do show one of the classes
+KEPT = 0.95  # of the photos of trained classes, and of those of held-out ones
 NEEDLESS = 0.015  # the log loss that a backbone must save
 
 
@@ -46,9 +46,11 @@ def _only(photos: Photos, weights: Weights, views: list[str]) -> Photos:
 def _bar(folds: Sequence[Episode], weights: Weights) -> Float[np.ndarray, " 3"]:
     """A photo of another kind has a low best score, or is unlike every class. Each counts by its spread."""
     found = [np.stack([fold.scores(weights).max(1), fold.scorer.likeness(fold.photos)], 1) for fold in folds]
-    measures, shares = np.concatenate(found), np.concatenate([fold.shares for fold in folds]) / len(folds)
-    scales = 1 / measures.std(0).clip(1e-6)
-    return np.append(scales, np.quantile(measures @ scales, 1 - KEPT, weights=shares, method="inverted_cdf"))
+    measures, shares = np.concatenate(found), np.concatenate([fold.shares for fold in folds])
+    scales, trained = 1 / measures.std(0).clip(1e-6), np.concatenate([fold.trained[fold.labels] for fold in folds])
+    sides = (shares * trained, shares * ~trained)
+    bar = min(np.quantile(measures @ scales, 1 - KEPT, weights=side, method="inverted_cdf") for side in sides)
+    return np.append(scales, bar)
 
 
 def suspects(
