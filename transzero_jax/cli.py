@@ -125,7 +125,7 @@ def describe(args: Arguments) -> list[str]:
     """Give the probability of each attribute in each photo, and how reliable each attribute is."""
     logging.getLogger(tz.__name__).setLevel(logging.ERROR)  # unreadable photos are reported at the end
     frame = tz.load(args.run).describe(args.images).dropna()
-    rows = [["reliability", *frame.attrs["reliability"].values()], *frame.itertuples()]
+    rows: list[Any] = [["reliability", *frame.attrs["reliability"].values()], *frame.itertuples()]
     if args.csv:
         write_csv(sys.stdout, [["image", *frame], *([name, *(round(p, 4) for p in row)] for name, *row in rows)])
     else:

@@ -35,7 +35,9 @@ class Scorer:
         """The classes' side of each closed-form source. A name stands in for a description that is lacking."""
         solved, classes, found = self.solved, self.classes, self.solved.vectors(self.classes)
         names = (classes.names - solved.name) * self.trust[:, None]
-        described = np.where(classes.descriptions.any(1)[:, None], classes.descriptions - solved.description, names)
+        described = np.where(
+            classes.descriptions.any(1, keepdims=True), classes.descriptions - solved.description, names
+        )
         for source, vectors, centre in zip(TEXTS, (names, described), (solved.name, solved.description), strict=True):
             if centre.any() and "language" in solved.means:
                 found[source] = vectors
@@ -47,7 +49,8 @@ class Scorer:
         at, knots = (1 - 2 / (np.asarray(count) + 2) for count in (self.classes.counts, KNOTS))
         shares, named = np.stack([np.interp(at, knots, one) for one in np.eye(len(KNOTS))], 1), self.trust[:, None]
         # A class that was trained on with far fewer photos than the rest is more like one that was given them later.
-        ample = np.interp(self.classes.counts, [min(2, self.solved.typical - 1), self.solved.typical], [0, 1])
+        typical = float(self.solved.typical)
+        ample = np.interp(self.classes.counts, [min(2, typical - 1), typical], [0, 1])
         trained = (self.classes.places >= 0) * ample
         return np.hstack([shares * named, shares * (1 - named), trained[:, None]], dtype=np.float32)
 

@@ -99,8 +99,8 @@ class Solved:
         return {view: unit((unit(pooled[view]) - self.centre[view]) @ w) for view, w in self.whiten.items()}
 
     def keeping(self, views: Collection[str]) -> "Solved":
-        kept = ({view: x[view] for view in views} for x in (self.centre, self.whiten, self.means))
-        return dataclasses.replace(self, **dict(zip(("centre", "whiten", "means"), kept, strict=True)))
+        centre, whiten, means = ({view: x[view] for view in views} for x in (self.centre, self.whiten, self.means))
+        return dataclasses.replace(self, centre=centre, whiten=whiten, means=means)
 
     def profile(self, attributes: Float[np.ndarray, "C A"]) -> Float[np.ndarray, "C A"]:
         """How classes differ from the typical trained one."""
@@ -113,7 +113,7 @@ class Solved:
 
     def completed(self, classes: Classes) -> Classes:
         """A class whose row is blank gets the row that its photos suggest, or without any, its name."""
-        if not classes.known.size or (described := classes.known.any(1)).all():
+        if not classes.known.size or (described := classes.known.any(1, keepdims=True)).all():
             return classes
         view = max(self.whiten, key=lambda view: view == "language")
         looks = np.where(classes.counts[:, None] > 0, classes.means[view] - self.centre[view], 0)
@@ -122,7 +122,7 @@ class Solved:
         typical = self.attributes.mean(0)
         guessed = typical + 2 * unit(looks @ self.whiten[view]) @ self.probe(view, self.attributes - typical)
         guessed = guessed.clip(self.attributes.min(0), self.attributes.max(0))
-        return classes._replace(attributes=np.where(described[:, None], classes.attributes, guessed))
+        return classes._replace(attributes=np.where(described, classes.attributes, guessed))
 
     def expected(self, classes: Classes) -> Float[np.ndarray, "C S"]:
         """Kernel ridge regression: each class as a mixture of the trained ones, from its attributes alone.

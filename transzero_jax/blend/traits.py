@@ -79,8 +79,8 @@ def fit_traits(folds: Sequence[Episode], cuts: Float[np.ndarray, " A"]) -> Trait
     x, truth, shares = map(np.concatenate, zip(*parts, strict=True))
     scale = x.std((0, 1)).clip(1e-6)
     # Two rows with no readings keep both outcomes present.
-    rows = np.vstack([x.reshape(-1, len(scale)) / scale, np.zeros((2, len(scale)))]), np.append(truth, [False, True])
-    model = LogisticRegression(fit_intercept=False).fit(*rows, np.append(shares, [1, 1]))
+    cells = np.vstack([x.reshape(-1, len(scale)) / scale, np.zeros((2, len(scale)))]), np.append(truth, [False, True])
+    model = LogisticRegression(fit_intercept=False).fit(*cells, np.append(shares, [1, 1]))
     shared = model.coef_[0] / scale
     base, evidence = x[..., 0] * shared[0], x[..., 1:] @ shared[1:]
     p = expit(base + evidence)

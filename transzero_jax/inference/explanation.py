@@ -169,7 +169,7 @@ def _reasons(model: Any, photo: Photos, features: Any, rivals: list[int]) -> lis
     table, count = model.table, len(model.table.attributes)
     pair, swap = table.matrix[rivals], np.eye(count + 1, count, dtype=bool)  # the last row swaps nothing
     imagined = np.concatenate([np.where(swap, pair[1], pair[0]), np.where(swap, pair[0], pair[1])])
-    scores = np.asarray(model.apply(features, imagined).scores)[:1] if model.has_network else None
+    scores: Any = np.asarray(model.apply(features, imagined).scores)[:1] if model.has_network else None
     if blend := model.blend:
         classes = blend.classes.take(np.repeat(rivals, count + 1))._replace(attributes=imagined.astype(np.float32))
         shares = blend.with_classes(classes).shares(photo._replace(scores=scores))

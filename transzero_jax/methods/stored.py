@@ -61,8 +61,8 @@ def save_model(model: Model, folder: Any, portable: bool = False) -> None:
     if model.blend:
         tensors["blend"] = model.blend.stored()
 
-    def about(backbone: Backbone | None) -> dict[str, Any] | None:
-        return backbone and {
+    def about(backbone: Backbone) -> dict[str, Any]:
+        return {
             "name": name(backbone.files.label if portable and backbone.files.folder else backbone.files.pinned),
             "fingerprint": backbone.fingerprint,
             "statistics": np.asarray(backbone.network.statistics).tolist(),
@@ -73,8 +73,8 @@ def save_model(model: Model, folder: Any, portable: bool = False) -> None:
         "format": formats.FORMAT,
         "method": model.method.name,
         "settings": {key: value for key, value in settings.items() if _shapes_the_model(key)},
-        "backbone": about(backbone),
-        "second": about(model.second),
+        "backbone": backbone and about(backbone),
+        "second": model.second and about(model.second),
         "image_size": model.image_size,
         "preprocessing": "stretch" if backbone and not backbone.crops else "crop",
         "precision": model.method.config.precision,

@@ -142,7 +142,7 @@ class Inputs:
 
 
 def _pooled(cache: FeatureCache | None) -> loaders.Loader | None:
-    return cache and loaders.cached_loader(cache, regions=False)
+    return loaders.cached_loader(cache, regions=False) if cache else None
 
 
 def _size(photo: Any) -> int:

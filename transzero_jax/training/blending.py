@@ -91,7 +91,7 @@ class Blender:
         doubted = suspects(
             blend, Photos(self.pooled).take(train), labels := task.targets(task.split, train), temperature
         )
-        ignored = np.flatnonzero(blend.scorer.trust < 0.5) if blend.reads_texts else []
+        ignored = np.flatnonzero((blend.scorer.trust < 0.5) & blend.reads_texts)
         return found | {
             "sources": _importance(blend, folds),
             "advice": {
