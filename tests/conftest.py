@@ -276,7 +276,7 @@ def refused(command):
     """Runs `transzero`, checks that it fails in one line, and returns that line."""
 
     def call(*arguments):
-        code, _, errors = command(*arguments)
+        code, _, errors = command(*arguments, "--quiet")
         assert code == 1 and len(errors.splitlines()) == 1 and errors.startswith("error: "), errors
         return errors
 

@@ -54,7 +54,7 @@ def splits(**changes):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda root: (root / IMAGES / "class l/2.png").write_text("x"), "class l/2.png is a broken image"),
+        (lambda root: (root / IMAGES / "class l/2.png").write_text("x"), "class l/2.png is not a JPEG"),
         (lambda root: (root / IMAGES / "class a/2.png").unlink(), "class a/2.png cannot be read"),
         (splits(test_seen_loc=lambda m: np.append(m["test_seen_loc"], 2)), "att_splits.mat: the splits overlap"),
         (
@@ -66,7 +66,7 @@ def splits(**changes):
         ),
         (splits(att=lambda m: m["att"][:, 1:]), "for each of the 12 classes"),
         (splits(att=lambda m: m["att"][1:]), "attributes.txt names 3 attributes"),
-        (splits(trainval_loc=lambda m: m["trainval_loc"] + 99), "trainval_loc must hold numbers from 1 to 72"),
+        (splits(trainval_loc=lambda m: m["trainval_loc"] + 99), "and must lie in 1 to 72"),
         (lambda root: np.save(root / "vectors.npy", np.ones((4, 6))), "vectors.npy has shape (4, 6)"),
         (lambda root: (root / "xlsa17/data/CUB/res101.mat").write_text("x"), "res101.mat cannot be read"),
     ],
@@ -95,7 +95,7 @@ def test_predict_new_classes_and_outlive_a_broken_photo(command, run, tmp_path):
     lines = [json.loads(line) for line in output.splitlines()]
     assert [line["label"] for line in lines] == names and lines[0]["image"].endswith("0.png")
     assert sum(guess["probability"] for guess in lines[0]["top"]) == pytest.approx(1)
-    assert code == 1 and errors.count("error: ") == 1 and "1b.jpg is a broken image" in errors
+    assert code == 1 and errors.count("error: ") == 1 and "1b.jpg is not a JPEG" in errors
 
     code, output, _ = command("predict", run, tmp_path / "photos/*.png", "--classes", table, "--csv", "--top-k=2")
     assert code == 0 and [row["label"] for row in csv.DictReader(io.StringIO(output))] == ["'=1+1", *names[1:]]
@@ -169,7 +169,7 @@ def own(tmp_path, settings):
 def test_fit(command, own, tmp_path):
     code, output, errors = command(*own)
     assert code == 0 and "Validation estimate" in output and (tmp_path / "run/report.html").exists()
-    assert "'class l', 'twin' have the same attributes" in errors and "'shiny' never varies" in errors
+    assert "'class l' = 'twin'" in errors and "'shiny' never varies" in errors
     photo = write_photo(tmp_path / "new.png", MIXTURES[1], 99)
     table = write_table(tmp_path / "new.csv", ["mint", "plum"], [[0, 1, 0.2, 0], [1, 0, 1, 0]], [*COLOURS, "shiny"])
     assert json.loads(command("predict", tmp_path / "run", photo, "--classes", table, "--json")[1])["label"] == "mint"

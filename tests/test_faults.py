@@ -102,7 +102,7 @@ def test_each_file_operation_fails_in_turn(command, saboteur, bucket, tmp_path, 
         "train.epochs=3",
     ]
     place = "gs://bucket/run" if remote else folder
-    run = ["train", "--config=cub", *(f"--config.{setting}" for setting in settings), f"--workdir={place}"]
+    run = ["train", "--quiet", "--config=cub", *(f"--config.{setting}" for setting in settings), f"--workdir={place}"]
     assert command(*run)[0] == 0
     undisturbed, failures = folder.rename(tmp_path / "undisturbed"), 0
 

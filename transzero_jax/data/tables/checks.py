@@ -20,7 +20,7 @@ def doubtful_rows(table: ClassTable) -> list[str]:
     _, groups, counts = np.unique(keys, return_inverse=True, return_counts=True)
     twins: dict[int, list[str]] = {}
     for i in np.flatnonzero(~empty & (counts[groups] > 1)):
-        twins.setdefault(groups[i], []).append(repr(table.names[i]))
+        twins.setdefault(int(groups[i]), []).append(repr(table.names[i]))
     if same := [" = ".join(names[:5]) for names in twins.values()]:
         notes.append(f"some classes have the same attributes, which cannot tell them apart: {some(same)}")
     return notes
