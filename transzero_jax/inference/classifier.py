@@ -5,7 +5,7 @@ import functools
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 log = logging.getLogger(__name__)
-Images = AnyImage | Iterable[AnyImage]
+Images: TypeAlias = AnyImage | Iterable[AnyImage]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -109,7 +109,7 @@ class Inputs:
         named = registry.methods[self.config.model.kind].needs_attribute_vectors  # even if a generator replaces it
         if task.attribute_vectors is not None:
             arrays.append(task.attribute_vectors)
-        elif named and is_npy(data.attribute_vectors) and not data.class_vectors:
+        elif named and self.needs_network and is_npy(data.attribute_vectors) and not data.class_vectors:
             arrays.append(name_vectors(data.attribute_vectors, task.table.attributes))
         for array in arrays:
             digest.update((array.astype(float) + 0.0).tobytes())
