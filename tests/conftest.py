@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import os
 import signal
 import socket
@@ -261,8 +262,10 @@ def flags(overrides):
 
 
 @pytest.fixture
-def command(capsys):
-    """Runs `transzero`, and returns its exit code, output and errors."""
+def command(capsys, monkeypatch):
+    """Runs `transzero`, and returns its exit code, output and errors. What it sets of logging ends with the test."""
+    for name in ("handlers", "propagate"):
+        monkeypatch.setattr(log := logging.getLogger(tz.__name__), name, getattr(log, name))
 
     def call(*arguments):
         capsys.readouterr()

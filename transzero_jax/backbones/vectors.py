@@ -75,7 +75,7 @@ def _sum_words(path: Path, texts: list[str]) -> Float[np.ndarray, "A V"]:
     """Sums each text's word vectors. Words that the file lacks are passed over."""
     words = [re.findall(r"[^\W_]+", phrase) for phrase in texts]
     wanted, found = {word for phrase in words for word in phrase}, dict[str, np.ndarray]()
-    mend = "Give a GloVe or word2vec text file, a .npy file or a text encoder."
+    fix = "Give a GloVe or word2vec text file, a .npy file or a text encoder."
     with path.open(encoding="utf-8-sig", errors="replace") as lines:
         for number, line in enumerate(lines, 1):
             word, *rest = line.split(maxsplit=1) or [""]
@@ -90,7 +90,7 @@ def _sum_words(path: Path, texts: list[str]) -> Float[np.ndarray, "A V"]:
             except ValueError:  # some GloVe entries are phrases, such as "at name@domain.com"
                 continue
     if len({len(vector) for vector in found.values()}) > 1:
-        raise InputError(f"{path} has vectors of different lengths. {mend}")
+        raise InputError(f"{path} has vectors of different lengths. {fix}")
     if unknown := [text for text, phrase in zip(texts, words, strict=True) if not found.keys() & phrase]:
-        raise InputError(f"{path} has no word of these names: {some(unknown)}. {mend}")
+        raise InputError(f"{path} has no word of these names: {some(unknown)}. {fix}")
     return np.stack([np.sum([found[word] for word in phrase if word in found], 0) for phrase in words])

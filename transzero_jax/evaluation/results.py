@@ -55,7 +55,7 @@ class Results(dict[str, Any]):
         return lines
 
     def next_steps(self) -> list[str]:
-        """What validation found that the user might mend."""
+        """What validation found that the user might fix."""
         advice, lines = self.get("advice", {}), []
         for pair in advice.get("confusable", ())[:3]:
             (a, b), columns, blank = pair["classes"], some(pair["columns"], 3), some(pair["blank"], 3)
