@@ -32,7 +32,7 @@ def main(run: str) -> None:
     tables = np.array([[matrices(share) for _ in range(DRAWS)] for share in SHARES])
     rows, photos = tables.reshape(-1, tables.shape[-1]), task.split.test_unseen
     load = task_loader(model, task, photos, cache=True)
-    batches = map_batches(lambda x: model.apply(x, rows).scores, load, np.arange(len(photos)), "scoring")
+    batches = map_batches(lambda x: model.apply(x[0], rows).scores, load, np.arange(len(photos)), "scoring")
     guesses = np.concatenate([scores.reshape(-1, *tables.shape[:-1]).argmax(-1) for _, scores in batches])
     labels = np.searchsorted(np.flatnonzero(~model.seen), task.labels[photos])
     accuracy = 100 * np.mean([(guesses[labels == label] == label).mean(0) for label in np.unique(labels)], 0)

@@ -113,5 +113,5 @@ def test_a_pth_file_runs_no_code(tmp_path):
 
 
 def test_other_weights_are_refused():
-    with pytest.raises(tz.InputError, match="has no 'W_1_s2v'"):
+    with pytest.raises(tz.InputError, match="has no 'att'"):
         tz.from_authors({"fc.weight": np.zeros((2, 2))})
