@@ -72,6 +72,7 @@ def test_sae_solves_sylvesters_equation(attributes, space):
 
 
 @pytest.mark.parametrize("name", ["eszsl", "sae", "devise", "ale", "sje"])
+@pytest.mark.slow
 def test_a_baseline_learns_from_features_alone(name, tmp_path):
     x, labels, classes = world()
     train = (labels < 12) & (np.arange(len(x)) % 4 > 0)

@@ -63,6 +63,7 @@ def test_the_reconstruction_term():
 
 @pytest.mark.parametrize(("name", "attributes"), [("cub", 312), ("sun", 102), ("awa2", 85)])
 @pytest.mark.parametrize("kind", ["f_vaegan", "tf_vaegan"])
+@pytest.mark.slow
 def test_shapes_at_full_size(name, attributes, kind):
     config = tz.load_config(f"{name}:{kind}")
     game = Adversarial(VAEGAN(config.generator.width, 2048, attributes, kind == "tf_vaegan"), config.generator)

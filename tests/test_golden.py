@@ -44,7 +44,9 @@ class Recording:
         return total, (terms | {"total": total}, outputs)
 
 
-@pytest.fixture(scope="module", params=["_pp_cub", "_pp_sun", "_pp_deep", ""])
+@pytest.fixture(
+    scope="module", params=["_pp_cub", *(pytest.param(x, marks=pytest.mark.slow) for x in ("_pp_sun", "_pp_deep", ""))]
+)
 def golden(request):
     return Recording(request.param)
 

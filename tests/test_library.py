@@ -170,6 +170,7 @@ def test_resuming_with_another_task_or_optimiser_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("module", [tz.nn.GeometryEncoder, tz.nn.AttributeDecoder, tz.nn.VisualDecoder])
+@pytest.mark.slow
 def test_each_part_works_alone_and_drops_out_only_when_asked(module):
     rng, part = np.random.default_rng(0), module(ffn_width=8)
     encodes = module is tz.nn.GeometryEncoder

@@ -29,6 +29,7 @@ def page(settings, benchmark, tmp_path_factory):
 
 
 @pytest.mark.parametrize("width", [1280, 360])
+@pytest.mark.slow
 def test_every_section_shows_and_fits(page, width):
     page.set_viewport_size({"width": width, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -38,6 +39,7 @@ def test_every_section_shows_and_fits(page, width):
     assert "protocol validate" in page.inner_text("#scores")
 
 
+@pytest.mark.slow
 def test_names_stay_text(page):
     assert set(HOSTILE) <= set(page.locator("#classes td").all_text_contents())
     assert set(HOSTILE[:3]) <= set(page.locator("#attention figcaption").all_text_contents())

@@ -44,7 +44,9 @@ def test_a_run_of_the_first_release_opens_whole_and_goes_on(unpack):
     assert RunFolder("run").records()[:2] == records[:2] and not any(Path().glob("run/checkpoints/damaged-*"))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind", [kind if kind == "best" else pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS]
+)
 def test_runs_and_exports_of_each_kind_give_the_same_labels(unpack, kind):
     unpack("format-1-kinds")
     for folder in ("run", "export"):

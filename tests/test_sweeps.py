@@ -178,7 +178,7 @@ def test_the_latex_table(settings, tmp_path):
     rows = tz.sweep(write(tmp_path, trials, "cub:eszsl"), tmp_path, overrides=frozen(settings)).rows
     text = (tmp_path / "summary.tex").read_text()
     assert rf"plain & 2 of 2 & {rows[0]['acc']:.1f} $\pm$ 0.0 & {rows[0]['U']:.1f} $\pm$ 0.0 &" in text
-    assert re.search(r"\\caption\{Mean .* plain: CUB in .* at 16 px; protocol validate\. .* protocol fixed\. ", text)
+    assert re.search(r"\\caption\{Mean .* plain: CUB in .* at 16 px; protocol validate; .* protocol fixed; ", text)
     assert r"\input" not in text and r"{[}a{]} \texttt{\char92}input\{x\} 5\% \& \$" in text
     if shutil.which("pdflatex"):
         (tmp_path / "paper.tex").write_text(r"\documentclass{article}\begin{document}\input{summary}\end{document}")

@@ -51,6 +51,7 @@ def test_validation_stops_early(settings, tmp_path):
 
 
 @pytest.mark.parametrize("step", [7, 15])
+@pytest.mark.slow
 def test_sigterm_saves_and_the_same_command_goes_on(run, settings, tmp_path, monkeypatch, step):
     with monkeypatch.context() as patch, pytest.raises(tz.Preempted):
         at_step(patch, step, sigterm)
@@ -71,6 +72,7 @@ def test_a_damaged_checkpoint_is_passed_over(run, settings, tmp_path, capfd, kep
     assert_same_model(run, copy, damaged=1)
 
 
+@pytest.mark.slow
 def test_a_fine_tuned_run_notices_a_photo_replaced_under_its_name(settings, benchmark, tmp_path, no_report):
     root = shutil.copytree(benchmark, tmp_path / "data")
     tuned = settings | {"data.root": root, "backbone.finetune": True, "train.protocol": "fixed", "train.epochs": 1}
@@ -120,6 +122,7 @@ def test_eszsl_chooses_its_ridges_on_validation(settings, tmp_path):
     assert tz.evaluate(tmp_path)["H"] == pytest.approx(results["H"])
 
 
+@pytest.mark.slow
 def test_a_fine_tuned_backbone_is_trained_and_stored(settings, backbone, tmp_path):
     tuning = {"backbone__finetune": True, "backbone__learning_rate": 1e-2, "model__prototype_weight": 0}
     results = train("cub:best", settings, tmp_path, train__protocol="fixed", **tuning)

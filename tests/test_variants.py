@@ -207,6 +207,7 @@ def test_balanced_sampling_evens_out_the_classes(sampling):
     np.testing.assert_allclose(np.bincount(labels[batches].ravel()), 1000, rtol=0.1)
 
 
+@pytest.mark.slow
 def test_transductive_training_uses_the_photos_and_never_their_labels(run, settings, benchmark, tmp_path):
     import shutil
 

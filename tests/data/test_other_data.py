@@ -79,6 +79,7 @@ def test_class_vectors_keep_their_likenesses(tmp_path):
     np.testing.assert_allclose(table.values.T @ table.values, np.diag(np.linalg.svd(vectors)[1] ** 2), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_fit_with_names_alone_and_unlabelled_photos(command, settings, tmp_path, no_report):
     words = {f"{letter}ish": mixture for letter, mixture in zip("abcdefghijkl", MIXTURES, strict=True)}
     (tmp_path / "glove.txt").write_text("".join(f"{word} {' '.join(map(str, v))}\n" for word, v in words.items()))
