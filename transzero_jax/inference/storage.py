@@ -33,8 +33,8 @@ def export(model: Classifier | files.PathLike, folder: files.PathLike, photos: I
     target, remote = files.locate(folder), files.is_remote(folder)
     # A bucket has no rename, so the mark tells an export that was cut short from other people's files.
     unfinished = target / ".exporting"
-    if target.exists() and (not target.is_dir() or any(target.iterdir())) and not (remote and unfinished.exists()):
-        raise InputError(f"{folder} exists already. Export to a new folder.")
+    if not (remote and unfinished.exists()):
+        files.new_folder(folder)
     classifier = model if isinstance(model, Classifier) else load(model)
     beside = files.cache_home() if remote else target.absolute().parent
     beside.mkdir(parents=True, exist_ok=True)

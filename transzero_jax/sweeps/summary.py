@@ -69,8 +69,8 @@ class Summary:
 
 def check_folder(folder: Any) -> None:
     """Refuses a folder where the summary would replace someone's file. A sweep's files are never without its csv."""
+    own = (folder / "summary.csv").exists()
     for name, mark in _MARKS.items():
-        own = (folder / "summary.csv").exists()
         files.keep_foreign(folder / name, mark if own else b"\0no mark\0", "Move it, or give another --workdir.")
 
 

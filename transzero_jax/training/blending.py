@@ -81,7 +81,7 @@ class Blender:
             trial.findings = self._findings(trial.blend, kept, trial.validation["temperature"])
 
     def _findings(self, blend: Blend, folds: list[Episode], temperature: float) -> Record:
-        """What results.json says besides scores: the forecast, and what the user might mend."""
+        """What results.json says besides scores: the forecast, and what the user might fix."""
         task, table, found = self.task, self.task.table.take(self.task.split.classes.tolist()), Record()
         pairs: list[tuple[int, int, float]] = []
         if len(new := np.flatnonzero(blend.classes.counts == 0)):
