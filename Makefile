@@ -1,11 +1,9 @@
 # `make demo` and `make test` each set up all that they need, in .venv.
-PYTHON ?= python3
+PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda12,)
 INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode
-# PyTorch is only the tests' reference. pip installs it, so that pip's settings can supply a build without CUDA.
-TORCH ?= torch==2.13.0
 
 .PHONY: demo test quick lint compile-h100 gpu-check
 
@@ -52,7 +50,6 @@ $(VENV)/installed-quick: $(VENV)/installed
 	touch $@
 
 $(VENV)/installed-dev: $(VENV)/installed-quick
-	$(BIN)/python -m pip install --quiet '$(TORCH)'
 	$(INSTALL) --editable '.[$(CUDA)dev]'
 	command -v chromium || command -v google-chrome || $(BIN)/playwright install chromium
 	touch $@

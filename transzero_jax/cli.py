@@ -1,7 +1,9 @@
 """The `transzero` command. JAX is imported only once the arguments are known to be sound."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import importlib
 import io
 import json
@@ -306,6 +308,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     logging.getLogger("absl").disabled = True  # Orbax logs, at length, each error that it also raises
     warnings.filterwarnings("ignore", "Image size .* decompression bomb")  # photos have a limit of their own
+    gc.set_threshold(50_000)  # importing and tracing make many objects that stay
+    atexit.register(gc.freeze)  # and need not be searched at the end
     try:
         with _interruptible():
             args = _parse(sys.argv[1:] if argv is None else argv)

@@ -4,11 +4,9 @@ import functools
 import importlib
 import importlib.metadata
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from transzero_jax.errors import InputError, suggest
-
-T = TypeVar("T")
 
 
 class Registry:
@@ -18,7 +16,7 @@ class Registry:
         self.kind, self.package = kind, package
         self._entries: dict[str, Any] = {}
 
-    def register(self, name: str) -> Callable[[T], T]:
+    def register[T](self, name: str) -> Callable[[T], T]:
         """A decorator that files its object under `name`. A file or cell may be run again, but ours stay ours."""
 
         def add(entry: T) -> T:

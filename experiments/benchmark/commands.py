@@ -22,7 +22,7 @@ def commands(counts: list[int]) -> Row:
         folder, row = Path(name), Row()
 
         def time(label: str, *arguments: object) -> None:
-            row.update(watch(label, [*COMMAND, *arguments], TRANSZERO_CACHE=str(folder / "cache")))
+            row.update(watch(label, [*COMMAND, *arguments, "--quiet"], TRANSZERO_CACHE=str(folder / "cache")))
 
         for seen in sorted((birds / "images").iterdir())[:40]:
             shutil.copytree(seen, folder / "photos" / seen.name, ignore=shutil.ignore_patterns("[5-9].jpg"))

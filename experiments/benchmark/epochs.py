@@ -20,7 +20,7 @@ from transzero_jax.backbones.vit import ViT
 from transzero_jax.config.defaults import complete
 from transzero_jax.data.tables.table import ClassTable
 from transzero_jax.data.task import Split, Task
-from transzero_jax.files import read_json, write_json
+from transzero_jax.files import read_json, write_bytes, write_json
 from transzero_jax.pipeline.inputs import Inputs
 from transzero_jax.pipeline.loaders import scoring_batch
 from transzero_jax.runs.folder import RunFolder
@@ -82,6 +82,7 @@ def _task(photos: int) -> Task:
 
 def _measure(spec: str, photos: str, folder: str, *settings: str) -> None:
     tz.tune_process()
+    tz.show_progress(False)
     tz.register_backbone("random")(lambda _: random_backbone(BACKBONES[spec]).network)
     np.save(vectors := Path(folder, "vectors.npy"), workload("cub").vectors)
     overrides = {"train.epochs": 2, "data.attribute_vectors": vectors, "backbone.name": "random"}
@@ -92,8 +93,7 @@ def _measure(spec: str, photos: str, folder: str, *settings: str) -> None:
     assert cache
     noise = np.random.default_rng(0).random(cache.file_bytes // 2 + len(task.photos), np.float32).astype(np.float16)
     for i in range(len(task.photos)):
-        cache.path(i).parent.mkdir(parents=True, exist_ok=True)
-        cache.path(i).write_bytes(noise[i : i + cache.file_bytes // 2].tobytes())
+        write_bytes(cache.path(i), noise[i : i + cache.file_bytes // 2].tobytes())
     trainer.inputs.prepare()
 
     split, dispatcher, run = task.split, trainer.dispatcher, trial.run

@@ -105,9 +105,8 @@ def in_openvino(name: str, size: int, photos: list[Path], bf16: bool) -> Contend
     import openvino
 
     example = torch.zeros((CPU_BATCH, size, size, 3), dtype=torch.uint8)
-    steps = openvino.preprocess.PrePostProcessor(
-        openvino.convert_model(Tower(name).float(), example_input=example, input=list(example.shape))
-    )
+    exported = torch.export.export(Tower(name).float(), (example,))
+    steps = openvino.preprocess.PrePostProcessor(openvino.convert_model(exported, input=list(example.shape)))
     for i in range(2):
         steps.output(i).tensor().set_element_type(openvino.Type.f16)
     model = steps.build()

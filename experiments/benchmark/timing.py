@@ -107,7 +107,7 @@ def product_rate(precision: str) -> float:
 def watch(name: str, arguments: Sequence[object], **environment: str) -> Row:
     """The seconds of a new Python process, and its peak of anonymous memory where Linux tells it."""
     began, peak = time.perf_counter(), 0.0
-    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "env": os.environ | {"TQDM_DISABLE": "1"} | environment}
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "env": os.environ | environment}
     with subprocess.Popen([sys.executable, *map(str, arguments)], **quiet) as process:
         while process.poll() is None:
             with contextlib.suppress(OSError, IndexError):

@@ -106,8 +106,11 @@ class Backbone:
 
     @functools.cached_property
     def extract(self) -> Callable[[UInt8[Array, "B S S 3"]], Features]:
-        """`frozen`, compiled and with the weights bound."""
-        return functools.partial(devices.jit(self.frozen, devices.compute_dtype(self.precision)), self.params)
+        """`frozen`, compiled and with the weights bound. A module's `matrices` are rounded once, not in each call."""
+        dtype = devices.compute_dtype(self.precision)
+        names = [jax.tree_util.DictKey(name) for name in getattr(self.network.module, "matrices", ())]
+        params = jax.tree.map_with_path(lambda at, x: np.asarray(x, dtype) if at[-1] in names else x, self.params)
+        return functools.partial(devices.jit(self.frozen, dtype), devices.replicate(params))
 
     def shapes(self, image_size: int) -> Features:
         """The shapes of one image's features, with a batch axis of 1."""

@@ -1,6 +1,7 @@
 """A pretrained model's files, by hub name or from a local folder, and PyTorch's layers as our parameters."""
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Any
 
@@ -87,8 +88,7 @@ class Repository:
     def digests(self) -> list[bytes]:
         """Of each file that `fetch` has given, in that order."""
         for filename in (filename for filename, digest in self._digests.items() if not digest):
-            with self.fetched[filename].open("rb") as file:
-                self._digests[filename] = hashlib.file_digest(file, "sha256").digest()
+            self._digests[filename] = _sha256(self.fetched[filename])
         return list(filter(None, self._digests.values()))
 
     def unsupported(self, kind: str) -> InputError:
@@ -96,6 +96,14 @@ class Repository:
             f"{self.name} is a kind of {kind!r} that is not supported. Use a plain ResNet, ViT, DINOv2 or SigLIP, "
             "or add the kind with register_backbone."
         )
+
+
+def _sha256(path: Path) -> bytes:
+    """The hub's cache names a large file by its digest, which spares reading it."""
+    if (blob := path.resolve()).parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name):
+        return bytes.fromhex(blob.name)
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def linear(weights: Weights, name: str) -> Weights:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
@@ -63,6 +64,7 @@ class PatchTransformer(nn.Module):
     activation: str = "gelu"
     dtype: DTypeLike = jnp.float32
     remat: bool = False
+    matrices: ClassVar = ("kernel", "wq", "wk", "wv", "wo")  # the parameters that are read only as `dtype`
 
     def _embed(self, pixels: Float[Array, "B S S 3"], antialias: bool = False) -> Float[Array, "B H W D"]:
         batch, p = len(pixels), self.patch
@@ -76,17 +78,16 @@ class PatchTransformer(nn.Module):
         return Block(self.heads, self.ffn_width, self.epsilon, self.dtype, self.activation, **where)
 
     def _blocks(self, x: Float[Array, "B N D"], indices: Sequence[int]) -> Float[Array, "B N D"]:
-        names = [f"block{i}" for i in indices]
-        if self.remat and names and not self.is_initializing():
-            # In a true loop, since XLA is otherwise free to compute all blocks again at once, and on a CPU does.
-            block = self._block(parent=None)
-            layers = jax.tree.map(lambda *leaves: jnp.stack(leaves), *(self.variables["params"][n] for n in names))
-            return jax.lax.scan(
-                jax.checkpoint(lambda x, params: (block.apply({"params": params}, x), None)), x, layers
-            )[0]
-        for name in names:
-            x = self._block(name=name)(x)
-        return x
+        names, block = [f"block{i}" for i in indices], self._block(parent=None)
+        if not names or self.is_mutable_collection("params") or self.is_mutable_collection("intermediates"):
+            return functools.reduce(lambda x, name: self._block(name=name)(x), names, x)
+        layers = [self.variables["params"][name] for name in names]
+        apply = jax.jit(lambda x, params: block.apply({"params": params}, x))  # so that one is traced for all
+        if not self.remat:
+            return functools.reduce(apply, layers, x)
+        # In a true loop, since XLA is otherwise free to compute all blocks again at once, and on a CPU does.
+        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *layers)
+        return jax.lax.scan(jax.checkpoint(lambda x, params: (apply(x, params), None)), x, stacked)[0]
 
 
 def _resize(grid: Float[Array, "G G D"], rows: int, columns: int, antialias: bool) -> Float[Array, "H W D"]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -26,6 +27,11 @@ _RESPELLED = {
     "quadrapedal": "quadrupedal",
     "flys": "flies",
 }
+
+
+def unit(x: Any) -> Any:
+    """Rows of unit length, of NumPy's arrays or JAX's. A zero row stays zero."""
+    return x / ((x * x).sum(-1, keepdims=True) + 1e-20) ** 0.5
 
 
 def clean_name(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ KINDS = {"name": "name", "description": "description", "photos": "photos", "offs
 
 
 def kind_of(source: str) -> str:
-    return KINDS.get(source.partition(":")[0], "attributes")
+    return KINDS.get(re.split("[,:]", source)[0], "attributes")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from transzero_jax.backbones.vectors import unit
 from transzero_jax.blend.scorer import NETWORK, Scorer, Weights
-from transzero_jax.blend.sources import unit
 from transzero_jax.blend.weights import Episode
 
 # The odds of taking one class for another are exp(a - b sqrt(margin)). This is (a, b) where few errors show it.

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
+from transzero_jax.backbones.vectors import unit
 from transzero_jax.blend.blend import Blend
 from transzero_jax.blend.scorer import NETWORK, Scorer, Weights
-from transzero_jax.blend.sources import Photos, unit
+from transzero_jax.blend.sources import Photos
 from transzero_jax.blend.traits import cuts_of, fit_traits
 from transzero_jax.blend.weights import Episode, episodes, fit_weights
 

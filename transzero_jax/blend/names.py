@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from transzero_jax.blend.sources import Classes, Solved, unit
+from transzero_jax.backbones.vectors import unit
+from transzero_jax.blend.sources import Classes, Solved
 
 NONSENSE = ("sku 0412", "class 17", "x7", "item 3051", "qzx 88b", "zorblat", "veltrania ombrosa", "type b")
 

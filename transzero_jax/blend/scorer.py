@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from transzero_jax.backbones.vectors import unit
 from transzero_jax.blend.names import trust
-from transzero_jax.blend.sources import Classes, Photos, Solved, Views, unit
+from transzero_jax.blend.sources import Classes, Photos, Solved, Views
 
 # A source has a weight for classes with each of these many photos, and classes between them get one between.
 KNOTS = (0, 1, 4, 1_000_000)
@@ -41,6 +42,18 @@ class Scorer:
         for source, vectors, centre in zip(TEXTS, (names, described), (solved.name, solved.description), strict=True):
             if centre.any() and "language" in solved.means:
                 found[source] = vectors
+        if TEXTS[0] in found:
+            found["name, whitened:language"] = unit(names @ solved.whiten["language"]) * self.trust[:, None]
+        return found
+
+    @functools.cached_property
+    def biases(self) -> dict[str, Float[np.ndarray, " C"]]:
+        """The sources that no photo changes. They hold back a hub: a class that would draw the photos of others."""
+        found, solved = {"offset": np.ones(len(self.trust), np.float32)}, self.solved
+        for view in (view for view in solved.means if f"attributes:{view}" in self.vectors):
+            found[f"room:{view}"] = -solved.crowding(view, self.vectors[f"attributes:{view}"], self.classes.places)
+        if TEXTS[0] in self.vectors:  # a name that is near the typical one says little
+            found["name, distinct:language"] = -self.vectors[TEXTS[0]] @ solved.name
         return found
 
     @functools.cached_property
@@ -72,7 +85,7 @@ class Scorer:
         for source, vectors in self.vectors.items():
             view = source.partition(":")[2]
             found[source] = (unit(photos.pooled[view]) if source in TEXTS else embedded[view]) @ vectors.T
-        found["offset"] = 0 * found[source] + 1
+        found |= {name: 0 * found[source] + bias for name, bias in self.biases.items()}
         return found | ({} if photos.scores is None else {NETWORK: photos.scores})
 
     def weighted(self, sources: dict[str, Any], weights: Weights) -> dict[str, Float[Any, "N C"]]:

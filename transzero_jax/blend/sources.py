@@ -11,14 +11,11 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from transzero_jax.backbones.vectors import unit
+
 Views = dict[str, np.ndarray]
 # On held-out classes of birds, animals and scenes, a factor of three in any of these changes little.
-BETWEEN, FEATURE_RIDGE, SHARPNESS, CLASS_RIDGE, WORD_RIDGE = 0.1, 4.0, 0.5, 0.1, 2.0
-
-
-def unit(x: Any) -> Any:
-    """Rows of unit length, of NumPy's arrays or JAX's. A zero row stays zero."""
-    return x / ((x * x).sum(-1, keepdims=True) + 1e-20) ** 0.5
+BETWEEN, FEATURE_RIDGE, SHARPNESS, CLASS_RIDGE, WORD_RIDGE, CROWD = 0.1, 4.0, 0.5, 0.1, 2.0, 8.0
 
 
 class Photos(NamedTuple):
@@ -133,6 +130,17 @@ class Solved:
         rows, own = np.flatnonzero(classes.places >= 0), classes.places[classes.places >= 0]
         mixture[rows] -= (mixture[rows, own] / self.inverse[own, own])[:, None] * self.inverse[own]
         return mixture
+
+    def crowding(self, view: str, vectors: Float[np.ndarray, "C F"], places: Int[np.ndarray, " C"]) -> np.ndarray:
+        """How near each class's predicted vector lies to other, trained classes, beyond what is usual among those."""
+        means = self.means[view] @ self.whiten[view]
+
+        def nearness(vectors: np.ndarray, places: np.ndarray) -> np.ndarray:
+            others = places[:, None] != np.arange(len(means))
+            return np.log(np.exp(CROWD * vectors @ unit(means).T).mean(1, where=others)) / CROWD
+
+        left_out = unit(means - (self.inverse / self.inverse.diagonal()[:, None]) @ means)
+        return nearness(vectors, places) - nearness(left_out, np.arange(len(means))).mean()
 
     def vectors(self, classes: Classes) -> Views:
         """The classes' side of each source, by "SOURCE:VIEW", but for the texts'."""

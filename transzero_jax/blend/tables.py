@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from transzero_jax.backbones import Backbone
-from transzero_jax.backbones.vectors import clean_class_name, clean_name
+from transzero_jax.backbones.vectors import clean_class_name, clean_name, unit
 from transzero_jax.blend.blend import Blend
 from transzero_jax.blend.names import NONSENSE, is_code, prompts
-from transzero_jax.blend.sources import Classes, Views, unit
+from transzero_jax.blend.sources import Classes, Views
 from transzero_jax.data.tables import ClassTable
 from transzero_jax.pipeline.texts import text_vectors
 

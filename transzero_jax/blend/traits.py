@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.special import expit, logit
 
+from transzero_jax.backbones.vectors import unit
 from transzero_jax.blend.scorer import NETWORK
-from transzero_jax.blend.sources import Photos, Solved, Views, unit
+from transzero_jax.blend.sources import Photos, Solved, Views
 from transzero_jax.blend.weights import Episode
 
 VISIBLE = 0.1  # the least reliability at which the model is said to see an attribute
@@ -39,6 +39,11 @@ class Traits:
         return expit(sum(weight * found[reading] for reading, weight in self.weights.items()))
 
 
+def expit(x: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
+    """SciPy's would add a fifth of a second to each `predict`."""
+    return (1 + np.tanh(x / 2)) / 2
+
+
 def cuts_of(matrix: Float[np.ndarray, "C A"], known: Bool[np.ndarray, "C A"]) -> Float[np.ndarray, " A"]:
     """Each attribute's median over the classes; or where that is also its top, as for a common flag, just below."""
     cuts = np.zeros(matrix.shape[1], np.float32)
@@ -51,12 +56,11 @@ def cuts_of(matrix: Float[np.ndarray, "C A"], known: Bool[np.ndarray, "C A"]) ->
 
 def readings(solved: Solved, cuts: Float[np.ndarray, " A"], photos: Photos) -> Views:
     """The base rate, a linear probe in each view, the likeness to the attribute's name, and the network's score."""
-    from scipy.stats import rankdata
-
     has, embedded = (solved.attributes > cuts).astype(np.float32), solved.embed(photos.pooled)
     rates = (has.sum(0) + 0.5) / (len(has) + 1)
-    found = {"rate": np.tile(logit(rates), (len(next(iter(embedded.values()))), 1))}
-    ranks = (2 * rankdata(solved.attributes, axis=0) - 1) / len(has) - 1
+    found = {"rate": np.tile(np.log(rates / (1 - rates)), (len(next(iter(embedded.values()))), 1))}
+    columns = zip(np.sort(solved.attributes.T), solved.attributes.T, strict=True)
+    ranks = np.transpose([row.searchsorted(x) + row.searchsorted(x, "right") for row, x in columns]) / len(has) - 1
     for view, x in embedded.items():
         found[f"probe:{view}"] = x @ solved.probe(view, ranks)
     if solved.words.size and "language" in embedded:

@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 
 from transzero_jax.blend.scorer import GROUPS, KNOTS, TEXTS, Scorer, Weights
 from transzero_jax.blend.sources import Photos
+from transzero_jax.evaluation.metrics import photo_weights
 
 SHOTS = (0, 0, 0, 1, 2, 5)
 MISLABELLED = 0.02  # so that one wrong label cannot cost a source its weight
@@ -35,9 +36,7 @@ class Episode:
     @functools.cached_property
     def shares(self) -> Float[np.ndarray, " N"]:
         """Trained and held-out classes count for half each, and each class alike within its half."""
-        counts = np.bincount(self.labels, minlength=len(self.trained))
-        sides = np.bincount(self.trained, counts > 0, 2)[self.trained[self.labels].astype(int)]
-        shares = 1 / (counts[self.labels] * sides)
+        shares = photo_weights(self.labels, self.trained)
         return (shares / shares.sum()).astype(np.float32)
 
     def scores(self, weights: Weights) -> Float[np.ndarray, "N C"]:

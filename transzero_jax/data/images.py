@@ -5,7 +5,7 @@ import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Real, UInt8
@@ -27,7 +27,7 @@ class Photo(Protocol):
     def read_bytes(self) -> bytes: ...
 
 
-AnyImage: TypeAlias = Photo | str | os.PathLike[str] | Image.Image | np.ndarray
+type AnyImage = Photo | str | os.PathLike[str] | Image.Image | np.ndarray
 
 
 def read_bytes(photo: Photo) -> bytes:

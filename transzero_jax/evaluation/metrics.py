@@ -15,6 +15,12 @@ NOT_FINITE = (
 )
 
 
+def photo_weights(labels: Int[np.ndarray, " N"], seen: Bool[np.ndarray, " C"]) -> Float[np.ndarray, " N"]:
+    """Each photo's share of U or of S, such that every class with photos counts equally."""
+    counts = np.bincount(labels, minlength=len(seen))
+    return 1 / (counts[labels] * np.where(seen[labels], (counts[seen] > 0).sum(), (counts[~seen] > 0).sum()))
+
+
 class Curve(NamedTuple):
     """U and S at every calibration. Point `i` holds between `edges[i - 1]` and `edges[i]`."""
 
@@ -65,10 +71,7 @@ class Scored:
 
     @functools.cached_property
     def weights(self) -> Float[np.ndarray, " N"]:
-        """Each photo's share of U or of S, such that every class with photos counts equally."""
-        counts, is_seen = np.bincount(self.labels, minlength=len(self.seen)), self.seen[self.labels]
-        classes = np.where(is_seen, (counts[self.seen] > 0).sum(), (counts[~self.seen] > 0).sum())
-        return 1 / (counts[self.labels] * classes)
+        return photo_weights(self.labels, self.seen)
 
     def predictions(self, calibration: float) -> Int[np.ndarray, " N"]:
         """Eq. 33."""

@@ -5,7 +5,7 @@ import functools
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 log = logging.getLogger(__name__)
-Images: TypeAlias = AnyImage | Iterable[AnyImage]
+type Images = AnyImage | Iterable[AnyImage]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -75,12 +75,12 @@ class Classifier(Model):
 
     @functools.cached_property
     def _matrix(self) -> Any:
-        with jax.ensure_compile_time_eval():
+        with jax.core.eval_context():
             return devices.replicate(self.table.matrix)
 
     @functools.cached_property
     def _compiled(self) -> tuple[Any, Any]:
-        with jax.ensure_compile_time_eval():  # the first call may be inside a caller's jit
+        with jax.core.eval_context():  # the first call may be inside a caller's jit
             variables = devices.replicate(self.variables)
         dtype = devices.compute_dtype(self.method.config.precision)
         return devices.jit(lambda *arguments: self.model.apply(*arguments), dtype), variables
@@ -92,7 +92,7 @@ class Classifier(Model):
         function, variables = self._compiled
         if _traced((features, class_attributes)):
             return function.__wrapped__(self.variables, features, class_attributes)
-        with jax.ensure_compile_time_eval():
+        with jax.core.eval_context():
             return function(variables, features, class_attributes)
 
     def look(self, *features: Features) -> Photos:
@@ -230,8 +230,8 @@ class Classifier(Model):
 
     def map(self, function: Callable[..., Any], images: Images) -> Iterator[tuple[str, Any]]:
         """Each image's name, and `function` of each backbone's features or else the error that reading it gave."""
-        named, size = name_images(images), devices.padded_size(devices.for_device(1, 32))
-        backbones = self.backbones
+        named, backbones = name_images(images), self.backbones
+        size = devices.padded_size(devices.for_device(1 if len(named) < 16 else 4, 32))
 
         def decode(item: tuple[str, AnyImage]) -> dict[int, np.ndarray] | InputError:
             try:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import flax.linen as nn
 from jaxtyping import Array, Bool, Int
@@ -14,7 +14,6 @@ from transzero_jax.methods.data import TrainingData
 from transzero_jax.nn import Outputs
 
 Variables = dict[str, Any]
-T = TypeVar("T")
 
 
 class Batch(NamedTuple):
@@ -94,7 +93,7 @@ class Method:
         return {key: self.flat[key] for key, setting in self.reads(self.flat).items() if setting.role in roles}
 
 
-def register_method(name: str) -> Callable[[T], T]:
+def register_method[T](name: str) -> Callable[[T], T]:
     """A decorator that lets `model.kind` name a subclass of `Method`. Stored models hold that name, and no code."""
     return registry.methods.register(name)
 

@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from transzero_jax import registry
+from transzero_jax.backbones import vectors
 from transzero_jax.config.settings import CORE, Setting
 from transzero_jax.data.tables.table import ClassTable
 from transzero_jax.errors import InputError, some
@@ -164,8 +165,7 @@ class FVAEGAN(Method):
         yield from self.base.conflicts() if self.base else ()
 
     def check_classes(self, variables: Variables, table: ClassTable) -> None:
-        rows = table.matrix.astype(float)  # in NumPy, since an accelerator's products are too coarse for this
-        rows /= np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
+        rows = vectors.unit(table.matrix.astype(float))  # in NumPy, since an accelerator's products are too coarse
         known = np.asarray(variables["constants"]["known"], float)
         distances = ((rows**2).sum(1)[:, None] - 2 * rows @ known.T + (known**2).sum(1)).min(1)
         if new := [name for name, distance in zip(table.names, distances, strict=True) if distance > 2e-4]:

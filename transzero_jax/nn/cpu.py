@@ -23,7 +23,7 @@ def active() -> bool:
     return not disabled.value and jax.default_backend() == "cpu"
 
 
-def compiler_options(dtype: DTypeLike, backward: bool) -> dict[str, str] | None:
+def compiler_options(dtype: DTypeLike, backward: bool) -> dict[str, str | int] | None:
     """YNNPACK has the bfloat16 kernels. Its sums are faster too, but keep XLA from fusing a gradient's."""
     if not active():
         return None
@@ -31,6 +31,7 @@ def compiler_options(dtype: DTypeLike, backward: bool) -> dict[str, str] | None:
     return {
         "xla_cpu_experimental_ynn_fusion_type": ",".join(f"LIBRARY_FUSION_TYPE_{name}" for name in kernels),
         "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+        "xla_cpu_prefer_vector_width": 512,
     }
 
 

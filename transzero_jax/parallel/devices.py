@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,6 @@ from jax.typing import DTypeLike
 
 from transzero_jax.nn import cpu
 
-T = TypeVar("T")
 _only: contextvars.ContextVar[Sequence[Any]] = contextvars.ContextVar("devices", default=())
 
 
@@ -55,7 +54,7 @@ def has_bfloat16(device: Any) -> bool:
     return device.platform == "tpu" or (major.isdigit() and int(major) >= 8)
 
 
-def jit(function: Callable[..., T], dtype: DTypeLike = jnp.float32, backward: bool = False, **options: Any) -> Any:
+def jit[T](function: Callable[..., T], dtype: DTypeLike = jnp.float32, backward: bool = False, **options: Any) -> Any:
     """`jax.jit` of a function that computes in `dtype`. `backward` says that it takes gradients.
 
     Float32 is true float32 on every device. A CPU's compiler options keep the result from nesting in
@@ -71,15 +70,20 @@ def jit(function: Callable[..., T], dtype: DTypeLike = jnp.float32, backward: bo
 
 
 def sharding(*axes: str | None) -> NamedSharding:
-    return NamedSharding(Mesh(np.array(own()), ("batch",)), PartitionSpec(*axes))
+    return _sharding(tuple(own()), axes)
 
 
-def shard(batch: T) -> T:
+@functools.cache
+def _sharding(devices: tuple[Any, ...], axes: tuple[str | None, ...]) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(devices), ("batch",)), PartitionSpec(*axes))
+
+
+def shard[T](batch: T) -> T:
     """Divides each array's first axis among the devices."""
     return jax.device_put(batch, sharding("batch"))
 
 
-def replicate(tree: T) -> T:
+def replicate[T](tree: T) -> T:
     return jax.device_put(tree, sharding())
 
 
@@ -88,7 +92,7 @@ def padded_size(batch_size: int, parts: int = 1) -> int:
     return batch_size + -batch_size % (parts * len(own()))
 
 
-def for_device(on_cpu: T, on_accelerator: T) -> T:
+def for_device[T](on_cpu: T, on_accelerator: T) -> T:
     """Chooses a size. An accelerator needs far more work in a call than a CPU to be kept busy."""
     return on_cpu if cpu.active() else on_accelerator
 

@@ -10,7 +10,7 @@ import itertools
 import json
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,8 +20,6 @@ from jax.sharding import Mesh, NamedSharding
 
 from transzero_jax.errors import InputError, cause
 
-T = TypeVar("T")
-P = ParamSpec("P")
 _LONGEST_WAIT_MS = 7 * 24 * 3600 * 1000
 _alone, _barriers, _flags, _polls = False, itertools.count(), itertools.count(), itertools.count()
 
@@ -107,17 +105,17 @@ def share(items: Any) -> Any:
     return items if count() == 1 else items[jax.process_index() * size :][:size]
 
 
-def gather(tree: T) -> T:
+def gather[T](tree: T) -> T:
     """All hosts' arrays, of equal shapes, joined along the first axis in NumPy."""
     tree = jax.device_get(tree)
     return tree if count() == 1 else multihost_utils.process_allgather(tree, tiled=True)
 
 
-def from_writer(tree: T) -> T:
+def from_writer[T](tree: T) -> T:
     return tree if count() == 1 else multihost_utils.broadcast_one_to_all(jax.device_get(tree), is_writer())
 
 
-def agreed(work: Callable[[], T]) -> list[T]:
+def agreed[T](work: Callable[[], T]) -> list[T]:
     """Each host's result, which must be JSON. Bad input that one host meets stops all, with its message."""
     if count() == 1:
         return [work()]
@@ -135,7 +133,7 @@ def agreed(work: Callable[[], T]) -> list[T]:
     return [outcome["result"] for outcome in outcomes]
 
 
-def by_writer(work: Callable[P, T]) -> Callable[P, T]:
+def by_writer[**P, T](work: Callable[P, T]) -> Callable[P, T]:
     """The first host does `work` alone, and all get its result."""
 
     @functools.wraps(work)
@@ -146,17 +144,17 @@ def by_writer(work: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
-def join(tree: T) -> T:
+def join[T](tree: T) -> T:
     """Each host's arrays as parts of global ones, without a copy."""
     return _regroup(tree, jax.devices(), count())
 
 
-def local(tree: T) -> T:
+def local[T](tree: T) -> T:
     """This host's copy of replicated global arrays."""
     return _regroup(tree, jax.local_devices(), 1)
 
 
-def _regroup(tree: T, devices: list[Any], parts: int) -> T:
+def _regroup[T](tree: T, devices: list[Any], parts: int) -> T:
     if count() == 1:
         return tree
     mesh = Mesh(np.array(sorted(devices, key=lambda device: device.process_index)), ("batch",))

@@ -3,22 +3,21 @@
 import collections
 import contextvars
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
 from transzero_jax.errors import InputError, all_of
 
-T = TypeVar("T")
-R = TypeVar("R")
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _bars = True
 
 
-def prefetch(work: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Iterator[R]:
+def prefetch[T, R](work: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Iterator[R]:
     """`map(work, items)`, in order, with at most `ahead` results waiting or under way."""
     with ThreadPoolExecutor(min(ahead, THREADS)) as pool:
         pending: collections.deque[Future[R]] = collections.deque()
@@ -30,7 +29,7 @@ def prefetch(work: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Iter
             yield pending.popleft().result()
 
 
-def lagged(results: Iterable[T]) -> Iterator[T]:
+def lagged[T](results: Iterable[T]) -> Iterator[T]:
     """Yields each result once the next is under way, so that waiting for it leaves no device idle."""
     pending: list[T] = []
     for result in results:
@@ -39,7 +38,7 @@ def lagged(results: Iterable[T]) -> Iterator[T]:
     yield from pending
 
 
-def each_photo(label: str, work: Callable[[T], R], photos: Sequence[T]) -> list[R]:
+def each_photo[T, R](label: str, work: Callable[[T], R], photos: Sequence[T]) -> list[R]:
     """`work` on every photo, in threads and with a progress bar. All the photos that it refuses are named at once."""
 
     def attempt(photo: T) -> R | InputError:
@@ -74,7 +73,11 @@ def show_progress(shown: bool) -> None:
     _bars = shown
 
 
-def progress(label: str, total: int, unit: str, initial: int = 0) -> "tqdm[Any]":
+class _Bar(tqdm):
+    _lock = threading.RLock()  # tqdm's own lock would start a process
+
+
+def progress(label: str, total: int, unit: str, initial: int = 0) -> _Bar:
     """A bar with the time left. It appears only for work that takes a while."""
     pace: dict[str, Any] = {"delay": 2, "mininterval": 1, "smoothing": 0.05}
-    return tqdm(desc=label, total=total, initial=initial, unit=unit, disable=not _bars, **pace)
+    return _Bar(desc=label, total=total, initial=initial, unit=unit, disable=not _bars, **pace)

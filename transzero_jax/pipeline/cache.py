@@ -9,10 +9,10 @@ import collections
 import hashlib
 import math
 import mmap
+import os
 import shutil
 import weakref
 from collections.abc import Sequence
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -21,7 +21,7 @@ from jaxtyping import Array, Int
 from transzero_jax.backbones import Backbone
 from transzero_jax.data.images import Photo, check_photos, load_pixels, read_bytes
 from transzero_jax.errors import InputError
-from transzero_jax.files import atomic, cache_home
+from transzero_jax.files import cache_home, write_bytes
 from transzero_jax.nn import Features
 from transzero_jax.parallel import devices, hosts
 from transzero_jax.parallel.threads import THREADS, chunks, each_photo, lagged, pad, prefetch, progress
@@ -40,7 +40,7 @@ def digests(photos: Sequence[Photo]) -> list[str]:
 
 
 def extraction_batch(image_size: int) -> int:
-    on_cpu = 8 if image_size < 300 else 2  # large photos would outgrow its caches
+    on_cpu = 8 if image_size < 200 else 4 if image_size < 300 else 2  # large photos would outgrow its caches
     return devices.for_device(on_cpu, 64) * len(devices.own())
 
 
@@ -59,15 +59,18 @@ class FeatureCache:
         self.digests = digests(photos)
         self._spare: dict[tuple[int, ...], list[mmap.mmap]] = collections.defaultdict(list)
 
-    def path(self, index: int) -> Path:
+    def path(self, index: int) -> str:
+        """As text, since making a `Path` takes as long as reading a small file."""
         digest = self.digests[index]
-        return self.folder / digest[:2] / f"{digest}.f16"
+        return f"{self.folder}/{digest[:2]}/{digest}.f16"
 
     def missing(self, shared: bool = False) -> list[int]:
         """An index for each distinct photo (`shared`: of this host's) whose file is absent or of the wrong size."""
         distinct = list({digest: i for i, digest in enumerate(self.digests)}.values())
         distinct = hosts.share(distinct) if shared else distinct
-        return [i for i in distinct if not ((p := self.path(i)).exists() and p.stat().st_size == self.file_bytes)]
+        return [
+            i for i in distinct if not (os.path.exists(p := self.path(i)) and os.path.getsize(p) == self.file_bytes)
+        ]
 
     def fill(self) -> None:
         """Writes the missing files. Hosts divide the work; one that cannot see the others' files makes its own."""
@@ -106,8 +109,7 @@ class FeatureCache:
         for index, *parts in zip(indices, *features, strict=False):
             if not np.isfinite(parts[1]).all():
                 raise InputError(f"{self.backbone.name} gives non-finite features. Check its weights.")
-            with atomic(self.path(index)) as partial:
-                partial.write_bytes(b"".join(part.tobytes() for part in parts))
+            write_bytes(self.path(index), b"".join(part.tobytes() for part in parts))
 
     def _array(self, shape: tuple[int, ...]) -> np.ndarray:
         """In pages of its own, which a CPU device takes without a copy, and which leave the heap whole for the steps.
@@ -125,8 +127,8 @@ class FeatureCache:
         """Plain reads, not a memory map, so the process holds a batch at a time. Without `regions`, they are None."""
         parts = [self._array((len(indices), *part.shape[1:])) for part in self.shapes[0 if regions else 1 :]]
         start = 0 if regions else 2 * self.shapes.regions.size
-        for row, index in enumerate(indices):
-            with self.path(index).open("rb", buffering=0) as file:
-                if file.seek(start) + sum(file.readinto(part[row].data) or 0 for part in parts) != self.file_bytes:
+        for index, *rows in zip(indices.tolist(), *parts, strict=True):
+            with open(self.path(index), "rb", buffering=0) as file:
+                if (start and file.seek(start)) + sum(map(file.readinto, rows)) != self.file_bytes:
                     raise InputError(f"{self.path(index)} was cut short. Run again, and it will be made anew.")
         return Features(parts[0] if regions else None, parts[-1])

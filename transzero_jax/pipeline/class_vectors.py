@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
 from transzero_jax.backbones import text
-from transzero_jax.backbones.vectors import is_file_of_vectors, is_npy, name_vectors
+from transzero_jax.backbones.vectors import is_file_of_vectors, is_npy, name_vectors, unit
 from transzero_jax.data.tables import ClassTable, Space, find_class, read_table
 from transzero_jax.errors import InputError, some
 
 
 def with_vectors(names: Sequence[str], source: str) -> ClassTable:
     """Of the vectors' SVD, `U s` stands for the attributes, and `V^T` for the vectors of their names."""
-    vectors = _unit_vectors(source, names)
+    vectors = unit(name_vectors(source, names, "class"))
     _, strengths, basis = np.linalg.svd(vectors.astype(float), full_matrices=False)
     basis = basis[strengths > 1e-5 * strengths[0]]
     basis = (basis * np.sign(basis.sum(1, keepdims=True))).astype(np.float32)  # the signs are arbitrary
@@ -37,10 +36,5 @@ def extend(table: ClassTable, space: Space, source: Any) -> ClassTable:
                 f"The class vectors came from {space.source}, which has none for {some(names[i] for i in new)}. "
                 "To name new classes, train with a text encoder as data.class_vectors."
             )
-        values[new] = _unit_vectors(space.source, [names[i] for i in new]) @ space.basis.T
+        values[new] = unit(name_vectors(space.source, [names[i] for i in new], "class")) @ space.basis.T
     return dataclasses.replace(table, names=tuple(names), values=values)
-
-
-def _unit_vectors(source: str, names: Sequence[str]) -> Float[np.ndarray, "C V"]:
-    vectors = name_vectors(source, names, "class")
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)

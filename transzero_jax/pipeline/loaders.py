@@ -5,7 +5,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +19,6 @@ from transzero_jax.nn import Features
 from transzero_jax.parallel import devices, hosts
 from transzero_jax.parallel.threads import THREADS, chunks, lagged, pad, prefetch, progress
 from transzero_jax.pipeline.cache import FeatureCache
-
-T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,7 +107,9 @@ def scoring_batch() -> int:
     return devices.padded_size(devices.for_device(25, 200), hosts.count())
 
 
-def map_batches(function: Callable[[Any], T], load: Loader, photos: Indices, label: str) -> Iterator[tuple[Indices, T]]:
+def map_batches[T](
+    function: Callable[[Any], T], load: Loader, photos: Indices, label: str
+) -> Iterator[tuple[Indices, T]]:
     """Each batch's photos, and `function` of them as NumPy arrays. Hosts share each batch; every photo counts once."""
     size = scoring_batch()
     batches = chunks(photos, size)
@@ -120,7 +120,7 @@ def map_batches(function: Callable[[Any], T], load: Loader, photos: Indices, lab
             bar.update(len(batch))
 
 
-def gather(function: Callable[[Any], T], load: Loader, photos: Indices, label: str) -> T:
+def gather[T](function: Callable[[Any], T], load: Loader, photos: Indices, label: str) -> T:
     """`function` of all `photos`, joined along the first axis."""
     results = [result for _, result in map_batches(function, load, photos, label)]
     return jax.tree.map(lambda *parts: np.concatenate(parts), *results)

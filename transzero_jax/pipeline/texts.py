@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from transzero_jax.backbones import Backbone, siglip
+from transzero_jax.backbones.vectors import unit
 from transzero_jax.files import cache_home, write_bytes
 from transzero_jax.parallel import devices
 
@@ -20,6 +21,6 @@ def text_vectors(backbone: Backbone, texts: Sequence[str]) -> Float[np.ndarray, 
     if missing := [text for text in paths if text not in found]:
         readable = [text.encode(errors="replace").decode() for text in missing]
         for text, vector in zip(missing, siglip.encode(backbone.files, readable, backbone.precision), strict=True):
-            found[text] = (vector / np.linalg.norm(vector)).astype(np.float32)
+            found[text] = unit(vector).astype(np.float32)
             write_bytes(paths[text], found[text].tobytes())
     return np.array([found[text] if text else np.zeros(width) for text in texts], np.float32).reshape(-1, width)
