@@ -26,13 +26,13 @@ class Blend:
     """The sources for a model's classes, and all that validation learnt of them.
 
     Attributes:
-        bar: a photo fits if its best score times `bar[0]`, plus its likeness times `bar[1]`, reaches `bar[2]`.
+        bar: the weights of a photo's first `Scorer.signs`. It fits if their sum is not negative.
         traits: None if the classes have no attributes.
     """
 
     scorer: Scorer
     weights: Weights
-    bar: Float[np.ndarray, " 3"]
+    bar: Float[np.ndarray, " K"]
     traits: Traits | None
 
     @property
@@ -67,7 +67,7 @@ class Blend:
         return functools.reduce(lambda a, b: a + b, self.shares(photos).values())
 
     def fits(self, photos: Photos, scores: Float[np.ndarray, "N C"]) -> Bool[np.ndarray, " N"]:
-        return scores.max(-1) * self.bar[0] + self.scorer.likeness(photos) * self.bar[1] >= self.bar[2]
+        return self.scorer.signs(photos, scores)[:, : len(self.bar)] @ self.bar >= 0
 
     def stored(self) -> dict[str, Any]:
         """Nested mappings of arrays."""

@@ -13,7 +13,7 @@ from transzero_jax.blend.sources import Photos
 from transzero_jax.blend.traits import cuts_of, fit_traits
 from transzero_jax.blend.weights import Episode, episodes, fit_weights
 
-KEPT = 0.95  # of the photos of trained classes, and of those of held-out ones
+KEPT = 0.95  # of the rightful photos that are taken for a trained class, and of those taken for another
 NEEDLESS = 0.015  # the log loss that a backbone must save
 
 
@@ -44,14 +44,18 @@ def _only(photos: Photos, weights: Weights, views: list[str]) -> Photos:
     return photos._replace(pooled=pooled) if NETWORK in weights else Photos(pooled)
 
 
-def _bar(folds: Sequence[Episode], weights: Weights) -> Float[np.ndarray, " 3"]:
-    """A photo of another kind has a low best score, or is unlike every class. Each counts by its spread."""
-    found = [np.stack([fold.scores(weights).max(1), fold.scorer.likeness(fold.photos)], 1) for fold in folds]
-    measures, shares = np.concatenate(found), np.concatenate([fold.shares for fold in folds])
-    scales, trained = 1 / measures.std(0).clip(1e-6), np.concatenate([fold.trained[fold.labels] for fold in folds])
-    sides = (shares * trained, shares * ~trained)
-    bar = min(np.quantile(measures @ scales, 1 - KEPT, weights=side, method="inverted_cdf") for side in sides)
-    return np.append(scales, bar)
+def _bar(folds: Sequence[Episode], weights: Weights) -> Float[np.ndarray, " K"]:
+    """A photo of another kind has a low best score, or is unlike every class. Each sign counts by its spread.
+
+    A class with photos is known better than one without, so a photo that is taken for it must reach further.
+    """
+    signs = np.concatenate([fold.scorer.signs(fold.photos, fold.scores(weights)) for fold in folds])
+    shares, trained, bar = np.concatenate([fold.shares for fold in folds]), signs[:, 3], 1 / signs.std(0).clip(1e-6)
+    bar[2:4] = 0
+    sides = (shares * (side + 1e-3) for side in (1 - trained, trained))
+    low, high = (np.quantile(signs @ bar, 1 - KEPT, weights=side, method="inverted_cdf") for side in sides)
+    bar[2:4] = low, low - high
+    return bar
 
 
 def suspects(

@@ -68,16 +68,22 @@ class Scorer:
         return np.hstack([shares * named, shares * (1 - named), trained[:, None]], dtype=np.float32)
 
     @functools.cached_property
-    def _looks(self) -> tuple[str, Float[np.ndarray, "C F"]]:
+    def _looks(self) -> Views:
         solved, classes = self.solved, self.solved.completed(self.classes)
-        view = max(solved.centre, key=lambda view: view == "language")
-        expected = solved.centre[view] + solved.expected(classes) @ solved.means[view]
-        return view, unit(expected + classes.counts[:, None] * classes.means[view])
+        mixture, counts = solved.expected(classes), classes.counts[:, None]
+        return {
+            view: unit(solved.centre[view] + mixture @ solved.means[view] + counts * classes.means[view])
+            for view in sorted(solved.centre)
+        }
 
-    def likeness(self, photos: Photos) -> Float[np.ndarray, " N"]:
-        """Each photo's cosine with the class that looks most like it, in which what all classes share counts too."""
-        view, looks = self._looks
-        return (unit(photos.pooled[view]) @ looks.T).max(-1)
+    def signs(self, photos: Photos, scores: Float[np.ndarray, "N C"]) -> Float[np.ndarray, "N K"]:
+        """What tells whether each photo shows one of the classes.
+
+        They are its best score; its cosine with the class that looks most like it, in which what all classes share
+        counts too; -1; whether its best class was trained on; and that cosine in any second view.
+        """
+        first, *second = ((unit(photos.pooled[view]) @ looks.T).max(1) for view, looks in self._looks.items())
+        return np.stack([scores.max(1), first, -np.ones(len(first)), self.groups[scores.argmax(1), -1], *second], 1)
 
     def sources(self, photos: Photos) -> dict[str, Float[Any, "N C"]]:
         """Each source's scores, unweighted."""
