@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from transzero_jax.config.defaults import base_config
+from transzero_jax.config.loading import parse
 from transzero_jax.config.variants import with_variants
 
 if TYPE_CHECKING:
@@ -12,11 +13,9 @@ if TYPE_CHECKING:
 
 def fit_variants(has_table: bool, has_unlabelled: bool, names: bool, overrides: Mapping[str, Any]) -> str:
     """`best` in a blend, unless the overrides ask for what a blend cannot hold."""
-    given = {key: str(value).lower() for key, value in overrides.items()}
-    blends = (
-        given.get("backbone.finetune", "no") in ("false", "no", "0") and given.get("generator.kind", "none") == "none"
-    )
-    blends = blends and given.get("blend.kind") != "none"
+    plain = {"backbone.finetune": False, "generator.kind": "none"}
+    blends = all(parse(key, overrides.get(key, value), value) == value for key, value in plain.items())
+    blends = blends and overrides.get("blend.kind") != "none"
     changes = {
         "names" if names else "no_names": blends,
         "class_vectors": not has_table and (has_unlabelled or not blends),  # a network needs vectors to train on

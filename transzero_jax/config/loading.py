@@ -52,7 +52,7 @@ def override(config: "ConfigDict", overrides: Mapping[str, Any], optional: Colle
     """A config with dotted keys set. Those that are `optional` are passed over if its method does not read them."""
     flat = complete(config)
     flat = switch(flat, str(overrides["model.kind"])) if "model.kind" in overrides else flat
-    changed = flat | {key: _parse(key, value, flat[key]) for key, value in overrides.items() if key in flat}
+    changed = flat | {key: parse(key, value, flat[key]) for key, value in overrides.items() if key in flat}
     if (generator := changed["generator.kind"]) not in (generators := CORE["generator.kind"].choices):
         raise InputError(f"generator.kind cannot be {generator!r}. {suggest(generator, generators)}")
     read = used(changed)
@@ -62,7 +62,7 @@ def override(config: "ConfigDict", overrides: Mapping[str, Any], optional: Colle
     return as_config(flat | read)
 
 
-def _parse(key: str, value: Any, current: Any) -> Any:
+def parse(key: str, value: Any, current: Any) -> Any:
     """Text is read as the type that the key has."""
     kind = type(current)
     try:

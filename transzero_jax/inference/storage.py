@@ -4,6 +4,7 @@ import io
 import tempfile
 from pathlib import Path
 
+import jax
 import numpy as np
 
 from transzero_jax import files
@@ -70,15 +71,15 @@ def _copy(repository: Repository, folder: Path) -> None:
 
 
 def _write_features(classifier: Classifier, photos: Images, folder: Path) -> list[str]:
-    results = list(classifier.map(classifier.stages, photos))
+    results = list(classifier.map(lambda *x: (classifier.stages(*x), classifier.look(*x)), photos))
     errors = [str(result) for _, result in results if isinstance(result, InputError)]
     if not (read := [(name, result) for name, result in results if not isinstance(result, InputError)]):
         raise InputError(errors[0] if errors else "No photos were given. Name some, or leave them out.")
-    files.write_tensors(folder / "features.safetensors", {k: np.stack([x[k] for _, x in read]) for k in read[0][1]})
-    names = files.relative_names([name for name, _ in read])
-    scores = [result.get("attribute scores", ()) for _, result in read]
-    if not classifier.has_network and classifier.table.attributes and not classifier.table.space:
-        scores = list(classifier.describe(photos).dropna().to_numpy())
+    stages, looks = jax.tree.map(lambda *rows: np.stack(rows), *(result for _, result in read))
+    files.write_tensors(folder / "features.safetensors", stages)
+    names, scores = files.relative_names([name for name, _ in read]), stages.get("attribute scores", [()] * len(read))
+    if (blend := classifier.blend) and blend.traits and not classifier.has_network:
+        scores = blend.traits.probabilities(blend.scorer.solved, looks)
     rows = [[name, *row] for name, row in zip(names, scores, strict=True)]
     write_csv(table := io.StringIO(), [["image", *classifier.table.attributes], *rows])
     files.write_bytes(folder / "attribute_scores.csv", table.getvalue().encode("utf-8-sig", "replace"))

@@ -77,7 +77,7 @@ class _Bar(tqdm):
     _lock = threading.RLock()  # tqdm's own lock would start a process
 
 
-def progress(label: str, total: int, unit: str, initial: int = 0) -> _Bar:
+def progress(label: str, total: int | None, unit: str, initial: int = 0, over: Iterable[Any] | None = None) -> _Bar:
     """A bar with the time left. It appears only for work that takes a while."""
-    pace: dict[str, Any] = {"delay": 2, "mininterval": 1, "smoothing": 0.05}
-    return _Bar(desc=label, total=total, initial=initial, unit=unit, disable=not _bars, **pace)
+    pace: dict[str, Any] = {"delay": 2, "mininterval": 1, "smoothing": 0.05, "unit_scale": unit == "B"}
+    return _Bar(over, label, total, initial=initial, unit=unit, disable=not _bars, **pace)

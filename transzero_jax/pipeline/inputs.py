@@ -13,12 +13,11 @@ from transzero_jax import registry
 from transzero_jax.backbones import Backbone, load_backbone
 from transzero_jax.backbones.siglip import SigLIP
 from transzero_jax.backbones.vectors import is_npy, name_vectors
-from transzero_jax.data.images import load_pixels
+from transzero_jax.data.images import check_photos
 from transzero_jax.data.task import Task
 from transzero_jax.errors import InputError
 from transzero_jax.nn import Features
 from transzero_jax.parallel import hosts
-from transzero_jax.parallel.threads import each_photo
 from transzero_jax.pipeline import loaders
 from transzero_jax.pipeline.cache import FeatureCache, digests
 
@@ -134,8 +133,7 @@ class Inputs:
             self.load = self.features = loaders.cached_loader(self.cache, self.method.needs_regions)
         else:
             if check:
-                own = hosts.share(photos)
-                hosts.agreed(lambda: len(each_photo("checking photos", lambda p: load_pixels(p, 16).ndim, own)))
+                hosts.agreed(lambda: check_photos(hosts.share(photos)))
             self.load = self.features = loaders.live_loader(photos, self.backbone, size)
             if self.config.backbone.finetune:
                 self.load = loaders.pixel_loader(photos, size, self.backbone.crops)

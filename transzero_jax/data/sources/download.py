@@ -15,6 +15,7 @@ from pathlib import Path
 from ssl import SSLError
 
 from transzero_jax.errors import InputError, cause
+from transzero_jax.parallel.threads import progress
 
 PAUSES = (1, 2, 4, 8, 15)  # seconds before each new try. They start over whenever more of the file arrives.
 
@@ -85,8 +86,6 @@ def _download(archive: Archive, target: Path, by_hand: Path) -> None:
 
 def _fetch_rest(url: str, partial: Path, version: Path) -> None:
     """`version` holds the server's tag for the file, so that parts of two versions are never joined."""
-    from tqdm.auto import tqdm
-
     done, headers = partial.stat().st_size, {"User-Agent": "transzero-jax"}
     if done:
         headers["Range"] = f"bytes={done}-"
@@ -98,7 +97,7 @@ def _fetch_rest(url: str, partial: Path, version: Path) -> None:
         with partial.open("ab" if done else "wb") as file:
             tag = reply.headers.get("ETag", "W/")
             version.write_text(reply.headers.get("Last-Modified", "") if tag.startswith("W/") else tag)
-            with tqdm(desc=partial.stem, total=total, initial=done, unit="B", unit_scale=True, delay=2) as bar:
+            with progress(partial.stem, total, "B", done) as bar:
                 while chunk := reply.read1(1 << 20):
                     bar.update(file.write(chunk))
             if total and file.tell() < total:
@@ -107,8 +106,6 @@ def _fetch_rest(url: str, partial: Path, version: Path) -> None:
 
 def _unpack(packed: Path, folder: Path, archive: Archive) -> str:
     """Returns what is wrong with the archive, if anything. A full disk is not its fault, and is raised."""
-    from tqdm.auto import tqdm
-
     label = f"unpacking {archive.url.rpartition('/')[2]}"
     if archive.md5 and packed.suffix == ".download":
         with packed.open("rb") as file:
@@ -117,10 +114,10 @@ def _unpack(packed: Path, folder: Path, archive: Archive) -> str:
     try:
         if archive.url.endswith(".zip"):
             with zipfile.ZipFile(packed) as zipped:
-                zipped.extractall(folder, tqdm(zipped.namelist(), label, unit="file", delay=2))
+                zipped.extractall(folder, progress(label, None, "file", over=zipped.namelist()))
         else:
             with tarfile.open(packed) as tar:
-                tar.extractall(folder, tqdm(tar, label, unit="file", delay=2), filter="data")
+                tar.extractall(folder, progress(label, None, "file", over=tar), filter="data")
     except (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
         return f"is damaged ({cause(error, 80)})"
     return "" if (folder / archive.provides).exists() else f"does not hold {archive.provides}"
