@@ -14,9 +14,10 @@ from experiments.benchmark.workload import CUB_PHOTOS, PAPER, workload
 from transzero_jax.files import write_json
 from transzero_jax.nn import cpu
 from transzero_jax.parallel import devices
+from transzero_jax.parallel.threads import show_progress
 from transzero_jax.process import tune_process
 
-ROWS = (*PAPER, "best", "tf_vaegan", "vit_zsl", "extraction", "epoch", "scale", "commands")
+ROWS = (*PAPER, "best", "tf_vaegan", "vit_zsl", "extraction", "epoch", "scale", "commands", "predict")
 
 
 def torch_modes() -> dict[str, Any]:
@@ -55,11 +56,11 @@ def measure(name: str, args: argparse.Namespace) -> Row:
     if name == "extraction":
         from experiments.benchmark.extraction import extraction
 
-        return extraction(torch_modes(), args.rounds)
-    if name == "commands":
-        from experiments.benchmark.commands import commands
+        return extraction(torch_modes(), args.rounds, args.more_backbones)
+    if name in ("commands", "predict"):
+        from experiments.benchmark import commands
 
-        return commands(args.predict)
+        return commands.commands() if name == "commands" else commands.predict(args.predict)
     if name in ("epoch", "scale"):
         from experiments.benchmark import epochs
 
@@ -78,6 +79,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="write the figures to this file")
     parser.add_argument("--precision", choices=("auto", "float32"), default="auto", help="of our steps")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--more-backbones", action="store_true", help="extract with DINOv2-S and ResNet-50 too")
     parser.add_argument("--photos", type=int, default=CUB_PHOTOS, help="in the row `epoch`")
     parser.add_argument("--predict", type=int, nargs="+", default=[1, 100, 10_000], help="counts of photos to label")
     args = parser.parse_args()
@@ -86,6 +88,7 @@ def main() -> None:
 
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch and other processes share the GPU
     tune_process()
+    show_progress(False)
     results: dict[str, Any] = {}
     rows = compiled.rows(args.programs) if args.compile_for else ((name, measure(name, args)) for name in args.only)
     for name, row in rows:

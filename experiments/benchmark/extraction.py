@@ -17,13 +17,13 @@ from PIL import Image
 from experiments.benchmark.pytorch import Mode
 from experiments.benchmark.timing import Contenders, Row, apart, interleave, ratios
 from transzero_jax.backbones import load_backbone
+from transzero_jax.config.settings import SIGLIP
 from transzero_jax.data.images import load_pixels
 from transzero_jax.parallel.threads import THREADS, chunks, prefetch
-from transzero_jax.pipeline.cache import FeatureCache
+from transzero_jax.pipeline.cache import FeatureCache, extraction_batch
 
-DEFAULTS = ("facebook/dinov2-base", "google/siglip2-base-patch16-224")  # `fit`'s, which extraction_vs_fastest is of
-EXTRACTED = dict.fromkeys([*DEFAULTS, "facebook/dinov2-small"], 224) | {"microsoft/resnet-50": 448}
-CPU_BATCH = 8
+DEFAULTS = {"facebook/dinov2-base": 224, SIGLIP: 224}  # `fit`'s, which extraction_vs_fastest is of
+MORE = {"facebook/dinov2-small": 224, "microsoft/resnet-50": 448}
 
 
 def write_photos(folder: Path, count: int) -> list[Path]:
@@ -34,12 +34,12 @@ def write_photos(folder: Path, count: int) -> list[Path]:
     return photos
 
 
-def extraction(modes: dict[str, Mode], rounds: int) -> Row:
+def extraction(modes: dict[str, Mode], rounds: int, more: bool) -> Row:
     """All sides decode with Pillow, in threads. "Tuned" is PyTorch's best, and "fastest" any peer's."""
     row, device = Row(), modes["shipped"].device
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, TRANSZERO_CACHE=folder):
-        photos = write_photos(Path(folder), 64 if device == "cpu" else 1024)
-        for name, size in EXTRACTED.items():
+        photos = write_photos(Path(folder), 32 if device == "cpu" else 1024)
+        for name, size in (DEFAULTS | MORE if more else DEFAULTS).items():
             backbone, job = load_backbone(name, "auto"), Path(name).name
 
             def ours(backbone: Any = backbone, size: int = size) -> None:
@@ -92,7 +92,7 @@ def _pytorch(name: str, size: int, photos: list[Path], mode: Mode) -> Callable[[
     tower = Tower(name).to(mode.device, **tuned if mode.bf16 else {"dtype": torch.float32})
 
     def extract() -> None:
-        for batch, pixels in _decoded(photos, size, CPU_BATCH if mode.device == "cpu" else 64):
+        for batch, pixels in _decoded(photos, size, extraction_batch(size)):
             with torch.inference_mode():
                 _write(batch, [x.half().cpu().numpy() for x in tower(torch.from_numpy(pixels).to(mode.device))])
 
@@ -104,7 +104,7 @@ def in_openvino(name: str, size: int, photos: list[Path], bf16: bool) -> Contend
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or it would report its use
     import openvino
 
-    example = torch.zeros((CPU_BATCH, size, size, 3), dtype=torch.uint8)
+    example = torch.zeros((extraction_batch(size), size, size, 3), dtype=torch.uint8)
     exported = torch.export.export(Tower(name).float(), (example,))
     steps = openvino.preprocess.PrePostProcessor(openvino.convert_model(exported, input=list(example.shape)))
     for i in range(2):
@@ -117,7 +117,7 @@ def in_openvino(name: str, size: int, photos: list[Path], bf16: bool) -> Contend
         requests.set_callback(lambda request, batch: _write(batch, [x.data for x in request.output_tensors]))
 
         def extract() -> None:
-            for batch, pixels in _decoded(photos, size, CPU_BATCH):
+            for batch, pixels in _decoded(photos, size, extraction_batch(size)):
                 requests.start_async(pixels, batch)
             requests.wait_all()
 
