@@ -87,6 +87,15 @@ def test_a_trained_class_is_expected_from_the_others_alone():
     np.testing.assert_allclose(solved.expected(classes)[0], [0, *by_hand], atol=1e-3)
 
 
+def test_a_new_class_that_copies_a_trained_row_has_less_room_than_that_class():
+    """Its predicted vector lies near that class's photos. The class itself is compared only with the others."""
+    scorer = default()[0].scorer
+    rows = np.vstack([ROWS[:TRAINED], ROWS[: len(NEW)]])
+    room = dataclasses.replace(scorer, classes=scorer.classes._replace(attributes=rows)).biases["room:language"]
+    assert room[NEW].mean() < room[: len(NEW)].mean() - 0.02
+    assert room[:TRAINED].mean() == pytest.approx(0, abs=1e-3)
+
+
 def test_photos_help_their_classes_and_leave_other_scores_alone():
     blend = fit(names=0 * NAMES)[0]
 
@@ -110,6 +119,8 @@ def test_fits_keeps_rightful_photos_and_turns_away_others():
     rightful, other = photos(labels, 4), Photos({"language": np.random.default_rng(0).normal(size=(200, WIDTH))})
     assert 0.9 < blend.fits(rightful, blend.scores(rightful)).mean() < 0.995
     assert blend.fits(other, blend.scores(other)).mean() < 0.05
+    trained = photos(LABELS, 5)
+    assert 0.9 < blend.fits(trained, blend.scores(trained)).mean() < 0.995
 
 
 def test_attributes_are_calibrated_and_an_invisible_one_is_known():

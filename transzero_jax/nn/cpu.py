@@ -95,7 +95,7 @@ _add_bias.defvjp(
 def _summed(a: Array, b: Array) -> Array:
     """The bfloat16 kernels cannot transpose, so XLA is kept from folding that into either end of the product.
 
-    The result gets no layout: if a program returned it, JAX 0.10 would misread that program's other results.
+    The result gets no layout: if a program returned it, JAX could misread that program's other results.
     """
     a, b = (with_layout_constraint(x, Layout(tuple(range(x.ndim)))) for x in (a, b))
     return jax.lax.optimization_barrier(jnp.matmul(a, b, precision="default", preferred_element_type="float32"))
