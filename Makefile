@@ -11,7 +11,7 @@ demo: $(VENV)/installed
 	$(BIN)/python -m transzero_jax.main --config=configs/demo.py
 
 test: $(VENV)/installed-dev lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Needs no PyTorch, browser or download.
 quick: lint

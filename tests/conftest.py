@@ -41,6 +41,11 @@ MIXTURES = np.array(
 NAMES = [f"class {letter}" for letter in "abcdefghijkl"]
 
 
+def pytest_configure():
+    """The hub's client overflows on a timeout of over 24 days, which some mirrors ask for."""
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 86_400))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:

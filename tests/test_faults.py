@@ -198,8 +198,9 @@ def test_a_run_does_not_hide_behind_an_export(run, settings, tmp_path):
 def test_ctrl_c_is_not_lost_in_a_library_that_swallows_it(tmp_path):
     (tmp_path / "slow.py").write_text(
         "import contextlib, time\n"
-        "with contextlib.suppress(BaseException):\n    print(flush=True)\n    time.sleep(60)\n"
-        "time.sleep(60)\n"
+        "work = lambda: [time.sleep(0.1) for _ in range(600)]\n"  # one long sleep can miss a signal
+        "with contextlib.suppress(BaseException):\n    print(flush=True)\n    work()\n"
+        "work()\n"
     )
     command = [sys.executable, "-c", INTERRUPTIBLE, "train", "--config=cub", "--import", tmp_path / "slow.py"]
     with subprocess.Popen(
