@@ -71,10 +71,10 @@ def batches_a_call() -> int:
 
 
 def ratios(seconds: Row, job: str) -> Row:
-    """How many times faster we are than the peer as shipped, and than the fastest tuning of it."""
+    """How many times faster we are than the peer as shipped, and than the peer at its best."""
     modes = {m[1]: value for name, value in seconds.items() if (m := re.fullmatch(rf"{job} (\S+) s", name))}
     ours = {job + name.removeprefix("ours"): modes.pop(name) for name in list(modes) if name.startswith("ours")}
-    peers = {"shipped": modes.pop("shipped", None), "tuned": min(modes.values(), default=None)}
+    peers = {"shipped": modes.get("shipped"), "tuned": min(modes.values(), default=None)}
     return {f"{name}_vs_{kind}": peer / value for name, value in ours.items() for kind, peer in peers.items() if peer}
 
 
