@@ -24,6 +24,7 @@ def main() -> None:
     parser.add_argument("--workdir", type=Path, default=Path("runs/rival"))
     parser.add_argument("--parts", nargs="+", choices=(*PARTS, "time"), default=PARTS)
     parser.add_argument("--others", nargs="*", type=Path, help="sets that `fits` should turn away (default: the rest)")
+    parser.add_argument("--epochs", type=int, help="of the network, in place of `fit`'s own number")
     args = parser.parse_args()
     tz.tune_process()
     tz.show_progress(False)
@@ -35,7 +36,8 @@ def main() -> None:
             continue
         data, others = splits.Data(folder), [other for other in args.others or args.sets if other != folder]
         for names in (True, False) if set(args.parts) - {"splits", "shots", "stress"} else ():
-            run = models.Run(data, args.workdir / f"{folder.name}{'' if names else '-no-names'}", names, others)
+            workdir = args.workdir / f"{folder.name}{'' if names else '-no-names'}"
+            run = models.Run(data, workdir, names, others, {"train.epochs": args.epochs} if args.epochs else {})
             for part in (part for part in args.parts if hasattr(run, part)):
                 print(f"{run.folder.name}, {part}: {getattr(run, part)()}", flush=True)
         for part in (part for part in args.parts if hasattr(data, part)):

@@ -9,6 +9,7 @@ import numpy as np
 import transzero_jax as tz
 from experiments.rival.splits import DRAWS, Data, pair, shown
 from transzero_jax.blend import Blend, Photos
+from transzero_jax.config.settings import Flat
 from transzero_jax.data.photos import photos_in
 from transzero_jax.data.task import Task, by_class
 from transzero_jax.evaluation.metrics import Scored
@@ -18,9 +19,9 @@ from transzero_jax.pipeline import loaders
 
 
 class Run:
-    def __init__(self, data: Data, folder: Path, names: bool, others: Sequence[Path]) -> None:
+    def __init__(self, data: Data, folder: Path, names: bool, others: Sequence[Path], overrides: Flat) -> None:
         self.data, self.folder, self.others = data, folder, others
-        self.results = tz.fit(data.folder, data.folder / "classes.csv", folder, names=names, report=False)
+        self.results = tz.fit(data.folder, data.folder / "classes.csv", folder, overrides, names=names, report=False)
         self.model, test = tz.load(folder), data.task.split.test
         assert self.model.blend
         self.blend: Blend = self.model.blend
