@@ -56,10 +56,10 @@ def splits(**changes):
     [
         (lambda root: (root / IMAGES / "class l/2.png").write_text("x"), "class l/2.png is not a JPEG"),
         (lambda root: (root / IMAGES / "class a/2.png").unlink(), "class a/2.png cannot be read"),
-        (splits(test_seen_loc=lambda m: np.append(m["test_seen_loc"], 2)), "att_splits.mat: the splits overlap"),
+        (splits(test_seen_loc=lambda m: np.append(m["test_seen_loc"], [2])), "att_splits.mat: the splits overlap"),
         (
             splits(
-                test_unseen_loc=lambda m: np.append(m["test_unseen_loc"], 1),
+                test_unseen_loc=lambda m: np.append(m["test_unseen_loc"], [1]),
                 test_seen_loc=lambda m: m["test_seen_loc"][1:],
             ),
             "class a are both seen and unseen",
