@@ -70,10 +70,8 @@ class Data:
         """A quarter of the classes are new: at random, or with an odd seed, groups of three that look alike."""
         task, rng = self.task, np.random.default_rng(seed)
         groups = by_class(rng.permutation(np.arange(len(task.labels)) if photos is None else photos), task.labels)
-        classes, most = (
-            np.array(list(groups)),
-            int(np.median(np.bincount(task.labels[task.split.train])[task.seen(task.split)])),
-        )
+        classes = np.array(list(groups))
+        most = int(np.median(np.unique_counts(task.labels[task.split.train]).counts))
         new = rng.permutation(classes)
         if seed % 2:
             looks = np.stack([self.blender.pooled["language"][group].mean(0) for group in groups.values()])
