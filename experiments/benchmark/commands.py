@@ -4,13 +4,12 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
 import numpy as np
 
 import transzero_jax as tz
-from experiments.benchmark.timing import Row, apart, interleave, watch
+from experiments.benchmark.timing import Contenders, Row, apart, interleave, watch
 from transzero_jax.data.photos import photos_in
 from transzero_jax.data.sources.demo import demo_folder
 from transzero_jax.nn import cpu
@@ -34,13 +33,13 @@ class Desk:
         command = ["-m", "transzero_jax.cli", *arguments, "--quiet"]
         self.row |= watch(label, command, TRANSZERO_CACHE=str(self.folder / "cache"))
 
-    def fit(self, label: str, *settings: str) -> Path:
-        run = self.folder / "run"
-        self.time(label, "fit", self.folder / "photos", "--attributes", self.table, "--workdir", run, *settings)
+    def fit(self, *settings: str) -> Path:
+        photos, run = self.folder / "photos", self.folder / "run"
+        self.time("fit on 200 photos", "fit", photos, "--attributes", self.table, "--workdir", run, *settings)
         return run
 
     def copies(self, count: int) -> Path:
-        (many := self.folder / f"{count} photos").mkdir()
+        (many := self.folder / f"{count} photos").mkdir(exist_ok=True)
         for i in range(count):
             (many / f"{i}.jpg").write_bytes(self.photos[i % len(self.photos)].read_bytes())
         return many
@@ -56,7 +55,7 @@ def commands() -> Row:
         time("demo", "train", "--config=demo", "--workdir", folder / "demo")
         (folder / "four.py").write_text("SEEDS = range(4); TRIALS = [{}]")
         time("the demo with 4 seeds", "sweep", folder / "four.py", "--config=demo", "--workdir", folder / "sweep")
-        run = desk.fit("fit on 200 photos")
+        run = desk.fit()
         time("report", "report", run)
         time("add 50 photos", "add", run, "--photos", more, "--workdir", folder / "grown")
         for command, *options in (["predict"], ["describe"], ["explain", "--output", folder / "why.png"]):
@@ -69,9 +68,13 @@ def commands() -> Row:
             with mock.patch.dict(os.environ, TRANSZERO_CACHE=tempfile.mkdtemp(dir=folder)):
                 model.add(photos=more)
 
-        calls: Any = {"predict 1": model.predict, "describe 1": model.describe, "explain 1": model.explain}
-        calls = {label: lambda call=call: call(photo) for label, call in calls.items()}
-        calls |= {"predict 50": lambda: model.predict(more), "add 50 photos": add}
+        calls: Contenders = {
+            "predict 1": lambda: model.predict(photo),
+            "describe 1": lambda: model.describe(photo),
+            "explain 1": lambda: model.explain(photo),
+            "predict 50": lambda: model.predict(more),
+            "add 50 photos": add,
+        }
         return desk.row | {f"Python, {key}": value for key, value in interleave(calls, 1).items()}
 
 
@@ -79,7 +82,7 @@ def predict(counts: list[int]) -> Row:
     """With a model of DINOv2-S alone, beside that backbone's bare forward pass: ours, and OpenVINO's."""
     with tempfile.TemporaryDirectory() as name:
         desk = Desk(Path(name))
-        run = desk.fit("fit on 200 photos", *SMALL)
+        run = desk.fit(*SMALL)
         ((backbone, size),) = tz.load(run).backbones
         pixels = np.random.default_rng(0).integers(0, 255, (extraction_batch(size), size, size, 3), np.uint8)
 
